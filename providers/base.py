@@ -1,0 +1,170 @@
+"""The seam between Skyfare and a cloud. No Django and no SDK, so that anything may import it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal, Protocol
+
+Market = Literal["spot", "on-demand"]
+MachineState = Literal["pending", "running", "stopping", "stopped", "terminating", "gone"]
+
+# Keys and values are lower-case letters, digits and dashes, which survive every cloud's rewriting.
+INSTALLATION_TAG = "skyfare-installation"
+ATTEMPT_TAG = "skyfare-attempt"
+
+
+@dataclass(frozen=True)
+class Connection:
+    """One cloud account, as a provider needs it."""
+
+    cloud: str
+    installation: str
+    credentials: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # pace(name, seconds) blocks until this worker's turn: calls under one name are that far apart across all workers.
+    pace: Callable[[str, float], None] = lambda name, seconds: None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """One machine type in one zone on one market, priced in USD for the whole machine."""
+
+    provider: str  # the cloud; on the sandbox, the cloud that it mirrors
+    region: str
+    zone: str  # the region again, where the cloud has no zones
+    instance_type: str
+    market: Market
+    price_per_hour: Decimal
+    accelerator: str = ""  # a name from skyfare.gpus, or empty on a CPU machine
+    count: int = 0
+    cpus: float = 0
+    memory_gb: float = 0
+    disk_price_per_gb_month: Decimal = Decimal(0)
+    address_price_per_hour: Decimal = Decimal(0)
+    max_disk_gb: int | None = None  # where the type fixes the disk
+    family: str = ""  # types that draw on one quota
+    available: int | None = None  # machines to be had now, where the cloud says
+
+
+@dataclass(frozen=True)
+class PriceList:
+    """What one reading saw. Offers that it leaves out keep their last price and grow older until they are stale."""
+
+    listings: Sequence[Listing] = ()
+    problems: Sequence[str] = ()  # the parts that could not be read
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """The cloud's own word on an offer's risk. None means that it did not say."""
+
+    region: str
+    instance_type: str
+    market: Market = "spot"
+    zone: str | None = None  # None speaks for every zone of the region
+    obtainability: float | None = None  # the chance of getting a machine now, from 0 to 1
+    reclaims_per_hour: float | None = None  # a weak prior, converted from the cloud's own unit
+    blocked: str = ""  # why this account cannot launch it (a zero quota, a restriction), with the fix
+
+
+@dataclass(frozen=True)
+class Group:
+    """The machines of one attempt. This is enough to find them, whatever became of the launch call."""
+
+    key: str  # unique and never reused: the attempt's tag, idempotency key and the stem of its machines' names
+    region: str
+    zone: str
+    size: int = 1
+    market: Market = "on-demand"
+
+    def machine_name(self, index: int) -> str:
+        return f"{self.key}-{index}"
+
+
+@dataclass(frozen=True)
+class Launch:
+    group: Group
+    listing: Listing
+    boot_script: str = field(repr=False)  # the same for every node; it holds the attempt's token
+    disk_gb: int = 256
+    disk_tier: str | None = None  # low, medium, high, ultra or best
+    image: str | None = None  # a machine image in place of the default GPU image
+    labels: Mapping[str, str] = field(default_factory=dict)  # the user's own tags
+    max_run_seconds: int | None = None  # for the cloud's own dead-man switch
+    identity: str | None = None  # an instance profile, service account or managed identity
+    ssh_public_key: str = ""  # the installation's key, for the reverse tunnel
+    needs_ssh: bool = False  # the server will open a tunnel, so port 22 must be reachable
+    stoppable: bool = False  # the machines will be stopped and started again
+
+
+@dataclass(frozen=True)
+class Resource:
+    """Something that a bill can name."""
+
+    kind: Literal["machine", "disk", "address", "other"]
+    id: str  # as the cloud's bill spells it
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str
+    state: MachineState
+    reclaimed: bool = False  # the cloud took it, or is taking it, back
+    detail: str = ""  # the cloud's reason for its state
+    public_address: str = ""
+    resources: Sequence[Resource] = ()  # itself, its disks and its addresses
+
+
+@dataclass(frozen=True)
+class Tagged:
+    """A machine, disk or address that carries some installation's tag."""
+
+    installation: str
+    group: Group
+    resource: Resource
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `skyfare clouds check`."""
+
+    name: str
+    ok: bool
+    detail: str = ""
+    fix: str = ""
+    optional: bool = False  # launches work without it
+
+
+class Provider(Protocol):
+    """Methods raise only `providers.errors`, and keep nothing in memory that another worker would need."""
+
+    can_stop: bool
+    ssh_user: str
+    settle_seconds: int  # how long after a launch call its machines may still be missing from `machines`
+
+    def catalog(self) -> PriceList:
+        """Every offer. Slow and rate-limited, so it is read about hourly."""
+
+    def prices(self, known: Sequence[Listing], wanted: Sequence[Listing]) -> PriceList:
+        """The known offers whose price or capacity moves by the minute, afresh; `wanted` are in use or waited for."""
+
+    def signals(self, known: Sequence[Listing], wanted: Sequence[Listing]) -> list[Signal]:
+        """Risk and quota for the known offers, with rationed look-ups spent on `wanted`. Every source is optional."""
+
+    def launch(self, launch: Launch) -> list[Machine]:
+        """Start all of the group or none of it. Returns once the cloud has granted the machines, before they boot."""
+
+    def machines(self, group: Group) -> list[Machine]:
+        """The group's machines, including ended ones for as long as the cloud can say why they ended."""
+
+    def terminate(self, group: Group) -> bool:
+        """Ask for the group's removal. True only once its machines, disks and addresses are all gone."""
+
+    def stop(self, group: Group) -> None: ...
+
+    def start(self, group: Group) -> None: ...
+
+    def inventory(self) -> list[Tagged]:
+        """Everything in the account that carries an installation tag, ours or not, and still exists."""
+
+    def check(self) -> list[Finding]: ...
