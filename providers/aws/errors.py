@@ -1,0 +1,86 @@
+"""AWS's error codes as Skyfare's kinds. Never go by the HTTP status: a stock-out is a 500."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from botocore import exceptions
+
+from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, OutcomeUnknown, ProviderError, Throttled
+
+RECONNECT = "Make a new access key, then run `skyfare clouds connect aws`."
+ATTACH_POLICY = "Attach the policy that `skyfare clouds policy aws` prints."
+CREATE_SPOT_ROLE = "Run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`."
+RAISE_QUOTA = "Ask for more under Service Quotas in the AWS console."
+
+CAPACITY = {
+    "InsufficientInstanceCapacity", "UnfulfillableCapacity", "InsufficientCapacity", "InsufficientVolumeCapacity",
+    "SpotMaxPriceTooLow", "InsufficientFreeAddressesInSubnet",
+}  # fmt: skip
+FAMILY_QUOTA = {"MaxSpotInstanceCountExceeded", "VcpuLimitExceeded", "InstanceLimitExceeded"}
+REGION_QUOTA = {"VolumeLimitExceeded", "AddressLimitExceeded", "SecurityGroupLimitExceeded"}
+REGION_SET_UP = {"VPCIdNotSpecified", "InvalidSubnetID.NotFound", "OptInRequired", "PendingVerification"}
+BAD_KEY = {
+    "AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken", "ExpiredTokenException",
+    "RequestExpired", "UnrecognizedClientException", "InvalidSignatureException", "InvalidAccessKeyId", "Blocked",
+}  # fmt: skip
+DENIED = {"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"}
+THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException", "SlowDown"}
+NO_CREDENTIALS = (
+    exceptions.NoCredentialsError, exceptions.ProfileNotFound, exceptions.PartialCredentialsError,
+    exceptions.CredentialRetrievalError, exceptions.SSOError, exceptions.TokenRetrievalError,
+)  # fmt: skip
+
+
+def code_of(error: exceptions.ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code", ""))
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except exceptions.ClientError as error:
+        raise _classify(error) from None
+    except NO_CREDENTIALS as error:
+        raise BadCredentials(f"AWS: {error} Sign in again on the server's host, or connect with a key.") from None
+    except exceptions.ParamValidationError as error:
+        raise BadRequest(f"AWS: {error}") from None
+    except exceptions.BotoCoreError as error:
+        raise OutcomeUnknown(f"AWS did not answer: {error}") from None
+
+
+@contextmanager
+def tolerating(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except exceptions.ClientError as error:
+        if code_of(error) not in codes:
+            raise
+
+
+def _classify(error: exceptions.ClientError) -> ProviderError:
+    code = code_of(error)
+    # A refusal ends with a long encoded copy of the request, which is of no use to a reader.
+    reason = error.response.get("Error", {}).get("Message", "").partition(" Encoded authorization")[0]
+    said = f"AWS {code} on {error.operation_name}: {reason.rstrip('.')}."
+    if code in CAPACITY:
+        return NoCapacity(said)
+    if code == "Unsupported":
+        return NoCapacity(said, bench_seconds=86400)
+    if code in FAMILY_QUOTA:
+        return NoQuota(f"{said} {RAISE_QUOTA}")
+    if code in REGION_QUOTA:
+        return NoQuota(f"{said} {RAISE_QUOTA}", scope="region")
+    if code in REGION_SET_UP:
+        return NoQuota(f"{said} `skyfare clouds check` shows what this region needs.", scope="region")
+    if code == "AuthFailure.ServiceLinkedRoleCreationNotPermitted":
+        return BadCredentials(f"{said} {CREATE_SPOT_ROLE}")  # as a quota, it would drift to on-demand prices
+    if code in BAD_KEY:
+        return BadCredentials(f"{said} {RECONNECT}")
+    if code in DENIED:
+        return BadCredentials(f"{said} {ATTACH_POLICY}")
+    if code in THROTTLED:
+        return Throttled(said)
+    if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) >= 500 or code.startswith("Idempotent"):
+        return OutcomeUnknown(said)
+    return BadRequest(said)

@@ -1,0 +1,82 @@
+"""A service principal's tokens. Light to import, unlike the Compute SDK."""
+
+import time
+from functools import lru_cache
+from typing import Any
+
+import requests
+from azure.core.credentials import AccessToken
+from azure.core.pipeline.policies import SansIOHTTPPolicy
+
+from providers.base import Connection
+from providers.errors import BadCredentials, OutcomeUnknown, Throttled
+
+MANAGEMENT_URL = "https://management.azure.com"
+LOGIN_URL = "https://login.microsoftonline.com"
+RECONNECT = "Make a new secret with `az ad sp credential reset`, then run `skyfare clouds connect azure`."
+
+
+class Credential:
+    """Serves wherever an Azure SDK wants a TokenCredential. Unlike azure-identity's, it can sign in at a stand-in."""
+
+    def __init__(self, token_url: str, client_id: str, client_secret: str) -> None:
+        self._token_url = token_url
+        self._form = {"grant_type": "client_credentials", "client_id": client_id, "client_secret": client_secret}
+        self._tokens: dict[tuple[str, ...], AccessToken] = {}
+
+    def get_token(self, *scopes: str, **_: Any) -> AccessToken:
+        token = self._tokens.get(scopes)
+        if token is None or token.expires_on < time.time() + 300:
+            token = self._tokens[scopes] = self._sign_in(scopes)
+        return token
+
+    def _sign_in(self, scopes: tuple[str, ...]) -> AccessToken:
+        try:
+            reply = requests.post(self._token_url, data=self._form | {"scope": " ".join(scopes)}, timeout=20)
+            answer = reply.json()
+        except requests.RequestException as error:
+            raise OutcomeUnknown(f"Azure's sign-in did not answer ({type(error).__name__}).") from None
+        if reply.ok:
+            return AccessToken(answer["access_token"], int(time.time()) + int(answer["expires_in"]))
+        if reply.status_code == 429 or reply.status_code >= 500:
+            raise Throttled("Azure could not sign us in just now.")
+        reason = str(answer.get("error_description", reply.reason)).partition("Trace ID")[0].strip()
+        raise BadCredentials(f"Azure refused the sign-in: {reason} {RECONNECT}")
+
+
+class _Bearer(SansIOHTTPPolicy):
+    def __init__(self, credential: Credential) -> None:
+        self._credential = credential
+
+    def on_request(self, request: Any) -> None:
+        token = self._credential.get_token(f"{MANAGEMENT_URL}/.default")
+        request.http_request.headers["Authorization"] = f"Bearer {token.token}"
+
+
+def credential(connection: Connection) -> Credential:
+    given = connection.credentials
+    login = connection.settings.get("endpoint") or LOGIN_URL
+    return _credential(f"{login}/{given['tenant_id']}/oauth2/v2.0/token", given["client_id"], given["client_secret"])
+
+
+def subscription(connection: Connection) -> str:
+    return str(connection.credentials["subscription_id"])
+
+
+def resource_group(connection: Connection) -> str:
+    return str(connection.settings.get("resource_group", "skyfare"))
+
+
+def client_arguments(connection: Connection) -> dict[str, Any]:
+    """For any management client. The SDK's own retries are off: they sleep in a worker, and repeat unknown outcomes."""
+    return {
+        "credential": credential(connection),
+        "base_url": connection.settings.get("endpoint") or MANAGEMENT_URL,
+        "authentication_policy": _Bearer(credential(connection)),
+        "retry_total": 0,
+        "connection_timeout": 10,
+        "read_timeout": 60,
+    }
+
+
+_credential = lru_cache(maxsize=8)(Credential)
