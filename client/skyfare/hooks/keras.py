@@ -1,0 +1,126 @@
+"""Checkpoints for Keras 3's `fit`, on any backend, exact to the batch."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras.src.trainers.epoch_iterator import EpochIterator
+
+from skyfare.hooks._session import Session, host_random, set_host_random
+
+if keras.backend.backend() == "torch":
+    from skyfare.hooks._torch import random_state, set_random_state
+else:
+    random_state, set_random_state = host_random, set_host_random  # type: ignore[assignment]
+
+WEIGHTS, OTHERS = "model.weights.h5", "other-variables.npz"
+
+
+class Checkpointer(keras.callbacks.Callback):
+    """A callback: `model.fit(data, epochs=10, callbacks=[Checkpointer()])`."""
+
+    def __init__(
+        self,
+        *,
+        directory: str | os.PathLike[str] | None = None,
+        every_seconds: float | None = None,
+        every_steps: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._session = Session(directory, every_seconds, every_steps)
+        self._resuming: dict[str, Any] = {}
+        self._step = self._epoch = self._batch = 0
+        self._epoch_random: dict[str, Any] = {}
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        session = self._session
+        self._resuming, self._step = session.note(), session.step
+        session.start(self.params["steps"] * self.params["epochs"] if self.params.get("steps") else None)
+        if self._resuming:
+            self._restore()
+            self.model._initial_epoch = self._resuming["epoch"]
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+        if self._resuming:
+            self._epoch_random = self._resuming["epoch_random"]
+            _fast_forward_next_epoch(epoch, self._resuming["batch"], self._epoch_random)
+        elif self._session.active:
+            self._epoch_random = random_state()
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        # Saving here, and not as a batch ends, means that no validation or epoch's end is ever left half done.
+        self._batch = batch
+        if self._resuming:
+            self._restore()  # again: beginning the epoch reset the metrics, and may have stepped a schedule twice
+            set_random_state(self._resuming["random"])
+            self._resuming = {}
+        self._session.after_step(self._step, self._write)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._step += batch + 1 - self._batch
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._session.active:
+            self._epoch, self._batch, self._epoch_random = self.params["epochs"], 0, random_state()
+            self.model._initial_epoch = None
+        self._session.finish(self._step, self._write)
+
+    def _write(self, folder: Path) -> dict[str, Any]:
+        self.model.save_weights(folder / WEIGHTS)
+        np.savez(folder / OTHERS, *[variable.numpy() for variable in self._other_variables()])
+        return {
+            "epoch": self._epoch,
+            "batch": self._batch,
+            "epoch_random": self._epoch_random,
+            "random": random_state(),
+        }
+
+    def _restore(self) -> None:
+        model, folder = self.model, Path(self._session.latest or "")
+        if not model.built:
+            raise ValueError("The model must be built before fit() can resume. Give it a keras.Input, or call build().")
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        model.load_weights(folder / WEIGHTS)
+        with np.load(folder / OTHERS) as saved:
+            for variable, value in zip(self._other_variables(), saved.values()):
+                variable.assign(value)
+
+    def _other_variables(self) -> list[Any]:
+        """Random seeds and running metrics, which a weights file leaves out."""
+        weights = {id(weight) for weight in self.model.weights}
+        seeds = [variable for variable in self.model.variables if id(variable) not in weights]
+        return seeds + self.model.metrics_variables
+
+
+def _fast_forward_next_epoch(epoch: int, batch: int, epoch_random: dict[str, Any]) -> None:
+    """Keras can start at an epoch but not at a batch, and hides its data from callbacks. So step in, once."""
+    enumerate_steps = EpochIterator._enumerate_iterator
+
+    def read(data: Any, iterator: Any) -> None:
+        next(iterator)  # raises at the end of the data, as a training step would
+        for _ in itertools.islice(iterator, data.steps_per_execution - 1):
+            pass
+
+    def remaining_steps(data: Any) -> Iterator[Any]:
+        EpochIterator._enumerate_iterator = enumerate_steps
+        for _ in range(epoch):  # a shuffle may depend on how often the data was opened
+            with data.catch_stop_iteration():
+                for first, _last, iterator in enumerate_steps(data):
+                    if first == 0 or data.steps_per_epoch or not data.num_batches:
+                        read(data, iterator)
+        set_random_state(epoch_random)
+        for first, last, iterator in enumerate_steps(data):
+            if first < batch:
+                read(data, iterator)
+            else:
+                yield first, last, iterator
+
+    EpochIterator._enumerate_iterator = remaining_steps

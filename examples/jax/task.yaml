@@ -1,0 +1,22 @@
+# From the repository's root: skyfare launch examples/jax/task.yaml
+name: jax
+workdir: examples/jax
+fallback: auto-upgrade
+
+resources:
+  accelerators: A100:8
+
+envs:
+  STEPS: 320
+  PAUSE: 0.1
+
+setup: |
+  if ! python3 -c 'import jax, optax, orbax.checkpoint' 2>/dev/null; then
+    if nvidia-smi >/dev/null 2>&1; then build='jax[cuda12]'; else build=jax; fi
+    python3 -m venv ~/venv
+    ~/venv/bin/pip install --quiet "$build" optax orbax-checkpoint
+  fi
+
+run: |
+  export PATH="$HOME/venv/bin:$PATH"
+  python3 train.py

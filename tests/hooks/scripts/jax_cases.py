@@ -1,0 +1,31 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from skyfare.hooks.jax import Checkpointer
+
+optimizer = optax.adam(optax.linear_schedule(0.1, 0.01, 6))
+
+
+@jax.jit
+def train_step(weights, slots, key, shift):
+    key, draw = jax.random.split(key)
+    gradient = jax.grad(lambda w: ((jax.random.normal(draw, (8, 4)) @ w - shift) ** 2).mean())(weights)
+    change, slots = optimizer.update(gradient, slots)
+    return weights + change, slots, key
+
+
+def train(directory, on_step):
+    np.random.seed(0)
+    weights = jnp.ones(4)
+    hook = Checkpointer(directory=directory)
+    state = hook.restore({"model": (weights, optimizer.init(weights), jax.random.key(0)), "seen": 0, "unused": None})
+    for step in hook.steps(6, lambda: state):
+        state["model"] = train_step(*state["model"], np.random.rand() + state["seen"])
+        state["seen"] += 1
+        on_step(step)
+    return np.asarray(state["model"][0]).tobytes()
+
+
+CASES = {"mixed tree": train}

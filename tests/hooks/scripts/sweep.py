@@ -1,0 +1,46 @@
+"""Interrupts a training function with a real SIGTERM at each of its steps, in one process to spare the imports."""
+
+import importlib
+import os
+import signal
+import sys
+import tempfile
+import traceback
+
+
+def sweep(train):
+    """`train(directory, on_step)` calls on_step once a step and returns its weights as bytes."""
+    steps = []
+    expected = train(None, steps.append)
+    assert len(steps) > 3
+    with tempfile.TemporaryDirectory() as directory:
+        seen, exits = [], 0
+
+        def interrupt(step):
+            seen.append(step)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        while True:
+            try:
+                weights = train(directory, interrupt)
+                break
+            except SystemExit as stop:
+                assert stop.code == 143
+                exits += 1
+                assert exits <= len(steps)
+        assert exits >= len(steps) // 2, f"only {exits} stops in {len(steps)} steps"
+        assert seen == steps, f"{seen} != {steps}"
+        assert weights == expected, "the weights differ"
+        assert train(directory, lambda step: None) == expected, "resuming a finished run changed it"
+
+
+if __name__ == "__main__":
+    failed = False
+    for name, case in importlib.import_module(sys.argv[1]).CASES.items():
+        try:
+            sweep(case)
+            print(f"exact: {name}", flush=True)
+        except Exception:
+            failed = True
+            print(f"FAILED: {name}\n{traceback.format_exc(-3)}", flush=True)
+    sys.exit(failed)

@@ -1,0 +1,112 @@
+import errno
+import json
+import multiprocessing
+import os
+import signal
+import time
+
+import pytest
+
+from skyfare.hooks._session import Session, interval
+
+
+@pytest.fixture
+def node(tmp_path, monkeypatch):
+    for name in ("CHECKPOINT_DIR", "NOTICE_FILE", "PROGRESS_FILE", "SAVE_REQUEST_FILE"):
+        monkeypatch.setenv(f"SKYFARE_{name}", str(tmp_path / name.split("_")[0].lower()))
+    handler = signal.getsignal(signal.SIGTERM)
+    yield tmp_path
+    signal.signal(signal.SIGTERM, handler)
+
+
+def write(folder):
+    (folder / "weights").write_text(folder.name)
+    return {}
+
+
+def progress(node):
+    return json.loads((node / "progress").read_text())
+
+
+def saves(node):
+    return sorted(path.name for path in (node / "checkpoint").iterdir())
+
+
+def test_outside_skyfare_nothing_is_written_and_no_signal_is_caught(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+    assert [signal.getsignal(signal.SIGTERM) for _ in Session(every_steps=1).steps(3, write)] == [handler] * 3
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_notice_saves_and_exits_as_unfinished_and_the_next_attempt_finishes(node):
+    with pytest.raises(SystemExit) as stop:
+        for step in Session().steps(10, write):
+            if step == 3:
+                (node / "notice").touch()
+    assert stop.value.code == 143
+    assert progress(node).items() >= {"step": 4, "saved_step": 4, "total_steps": 10, "complete": False}.items()
+    (node / "notice").unlink()
+    assert list(Session().steps(10, write)) == [4, 5, 6, 7, 8, 9]
+    assert progress(node)["complete"] and saves(node) == ["step-00000010"]
+
+
+def test_a_save_request_saves_once_and_training_goes_on(node):
+    saved = []
+    for step in Session().steps(5, write):
+        saved.append(progress(node)["saved_step"])
+        if step == 1:
+            (node / "save").touch()
+    assert saved == [None, None, 2, 2, 2]
+
+
+def test_a_full_disk_keeps_the_previous_save_and_is_reported(node):
+    def fill(folder):
+        write(folder)
+        if folder.name.startswith("step-00000004"):
+            raise RuntimeError("the framework's wrapper") from OSError(errno.ENOSPC, "No space left on device")
+        return {}
+
+    for step in Session(every_steps=2).steps(7, fill):
+        if step == 5:
+            assert saves(node) == ["step-00000002"]
+            assert "after 4 steps failed" in progress(node)["save_error"]
+    assert progress(node).items() >= {"saved_step": 7, "save_error": ""}.items()
+
+
+def test_a_save_that_lacks_a_rank_is_passed_over(node):
+    for step, signed in ((10, [0, 1]), (20, [0])):
+        folder = node / "checkpoint" / f"step-{step:08d}"
+        folder.mkdir(parents=True)
+        for rank in signed:
+            (folder / f"skyfare-{rank}.json").write_text('{"ranks": 2}')
+    assert next(Session().steps(30, write)) == 10
+    assert saves(node) == ["step-00000010"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_can_still_be_terminated(node):
+    context = multiprocessing.get_context("fork")
+    started = context.Event()
+    for _ in Session().steps(1, write):
+        worker = context.Process(target=lambda: (started.set(), time.sleep(60)))
+        worker.start()
+        started.wait(30)
+        os.kill(worker.pid, signal.SIGTERM)
+        worker.join(30)
+    assert worker.exitcode == -signal.SIGTERM
+
+
+def test_the_interval_follows_the_save_time_and_the_hazard():
+    assert interval(save_seconds=20, reclaims_per_hour=0.1) == pytest.approx(1200)  # sqrt(2 * 20 s * 10 h)
+    assert interval(20, 0.4) == pytest.approx(600)
+    assert interval(20, 0) == 3600
+    assert interval(60, 30) == 600  # never more than a tenth of the time spent saving
+
+
+def test_a_bad_interval_names_itself(node, monkeypatch):
+    with pytest.raises(ValueError, match="every_steps must be above 0"):
+        Session(every_steps=0)
+    monkeypatch.setenv("SKYFARE_SAVE_SECONDS", "5m")
+    with pytest.raises(ValueError, match="SKYFARE_SAVE_SECONDS must be a number"):
+        Session()
