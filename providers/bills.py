@@ -1,0 +1,53 @@
+"""How a cloud hands over its bill. The account's `bills` setting says where its export is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from importlib import import_module
+from pathlib import Path
+
+from providers.base import Connection, Finding
+from providers.errors import ProviderError
+
+LOCATIONS = {
+    "aws": "s3://BUCKET/PREFIX/EXPORT-NAME",
+    "gcp": "PROJECT.DATASET.TABLE",
+    "azure": "https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH",
+}
+LOOK_BACK = timedelta(days=396)  # a tag backfill rewrites up to twelve months
+
+Files = list[tuple[str, Path]]  # each file's name at the cloud, and where it was put
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """The newest state of one billing period."""
+
+    period: str  # names it among this account's deliveries
+    version: str  # changes whenever its content does
+    download: Callable[[Path], Files]  # into an empty folder
+
+
+def deliveries(connection: Connection, today: date) -> list[Delivery]:
+    """Oldest first. Imports the cloud's SDK."""
+    since = (today - LOOK_BACK).replace(day=1)
+    found = import_module(f"providers.{connection.cloud}.bills").deliveries(connection, since)
+    return sorted(found, key=lambda delivery: delivery.period)
+
+
+def check(connection: Connection, today: date) -> Finding:
+    name = "billing export"
+    if connection.cloud not in LOCATIONS:
+        return Finding(name, True, "this cloud has none; enter each invoice with `skyfare bills invoice`")
+    if not connection.settings.get("bills"):
+        fix = f"Set one up as docs/billing.md says, then run `skyfare bills connect {connection.cloud} "
+        fix += f"{LOCATIONS[connection.cloud]}`."
+        return Finding(name, False, "not set up, so costs stay estimates", fix, optional=True)
+    try:
+        found = deliveries(connection, today)
+    except ProviderError as error:
+        return Finding(name, False, str(error), optional=True)
+    if not found:
+        fix = "A new export takes up to a day to deliver. If it is older, check the location."
+        return Finding(name, False, f"nothing has been delivered to {connection.settings['bills']}", fix, optional=True)
+    return Finding(name, True, f"delivered up to {found[-1].period}")
