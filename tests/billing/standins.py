@@ -73,7 +73,8 @@ class Blobs(dict):
         if self.denied:
             return 403, b"", {"x-ms-error-code": "AuthorizationPermissionMismatch"}
         if query.get("comp") == "list":
-            properties = f"<Properties><Last-Modified>{formatdate(usegmt=True)}</Last-Modified></Properties>"
+            modified = f"<Last-Modified>{formatdate(usegmt=True)}</Last-Modified>"
+            properties = f"<Properties>{modified}<BlobType>BlockBlob</BlobType></Properties>"
             names = [name for name in self if name.startswith(query.get("prefix", ""))]
             blobs = "".join(f"<Blob><Name>{name}</Name>{properties}</Blob>" for name in names)
             xml = f"<EnumerationResults><Blobs>{blobs}</Blobs><NextMarker/></EnumerationResults>"
