@@ -1,0 +1,147 @@
+"""YAML to plain data that remembers its lines.
+
+Every scalar but null stays text, and the field that it lands in decides what it is. So `3.10`, `010` and `NO` mean what
+their author meant.
+"""
+
+import codecs
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from skyfare.errors import BadInput
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 20_000  # counted with aliases expanded
+NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Bare(str):
+    """A scalar written without quotes."""
+
+
+class Mapping(dict[str, Any]):
+    def __init__(self) -> None:
+        self.lines: dict[Any, int] = {}
+
+
+class Sequence(list[Any]):
+    def __init__(self) -> None:
+        self.lines: dict[Any, int] = {}
+
+
+def decode(raw: bytes) -> str:
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput("This is not UTF-8 text. Save the file as UTF-8.", line=line) from None
+
+
+def read_documents(text: str) -> list[Any]:
+    """The documents of a file, leaving out empty ones."""
+    if len(text) > MAX_BYTES:
+        raise BadInput("A task may take 1 MB at most. Move long scripts and data to the workdir.")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        builder = _Builder(yaml.parse(text, yaml.SafeLoader))
+        starts = (event for event in builder.events if isinstance(event, yaml.DocumentStartEvent))
+        documents = [builder.value(next(builder.events), 0) for _ in starts]
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text.split("\n")) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise BadInput("This holds a control character. Remove it, or save the file as UTF-8.", line=line) from None
+    return [document for document in documents if document is not None]
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any]) -> None:
+        self.events = events
+        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.count = 0
+
+    def value(self, event: Any, depth: int) -> Any:
+        line, before = event.start_mark.line + 1, self.count
+        if depth > MAX_DEPTH:
+            raise BadInput(f"This is nested more than {MAX_DEPTH} deep. Flatten it.", line=line)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise BadInput(f"No anchor &{event.anchor} comes before this. If it is text, quote it.", line=line)
+            value, size = self.anchors[event.anchor]
+            self.spend(size, line)
+            return value
+        self.spend(1, line)
+        if event.tag and event.tag not in ("!", "tag:yaml.org,2002:str"):
+            raise BadInput("A task cannot use YAML tags. If this is text, quote it.", line=line)
+        if isinstance(event, yaml.ScalarEvent):
+            bare = event.style is None and not event.tag
+            value = (None if event.value in NULLS else Bare(event.value)) if bare else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = self.sequence(depth + 1)
+        else:
+            value = self.mapping(depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.count - before
+        return value
+
+    def spend(self, values: int, line: int) -> None:
+        self.count += values
+        if self.count > MAX_VALUES:
+            raise BadInput(f"A task may hold {MAX_VALUES:,} values at most, with its aliases expanded.", line=line)
+
+    def sequence(self, depth: int) -> Sequence:
+        items = Sequence()
+        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+            items.lines[len(items)] = event.start_mark.line + 1
+            items.append(self.value(event, depth))
+        return items
+
+    def mapping(self, depth: int) -> Mapping:
+        mapping, merged = Mapping(), []
+        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+            line = event.start_mark.line + 1
+            key, value = self.value(event, depth), self.value(next(self.events), depth)
+            if not isinstance(key, str):
+                raise BadInput("A key must be plain text. If this is a value, quote it.", line=line)
+            if key == "<<":
+                merged += value if isinstance(value, list) else [value]
+                if not all(isinstance(other, Mapping) for other in merged):
+                    raise BadInput("Only mappings can be merged with <<.", line=line)
+            elif key in mapping:
+                message = f"{key}: given twice, on lines {mapping.lines[key]} and {line}. Keep one."
+                raise BadInput(message, field=key, line=line)
+            else:
+                mapping[str(key)], mapping.lines[key] = value, line
+        for other in merged:
+            for key in [key for key in other if key not in mapping]:
+                mapping[key], mapping.lines[key] = other[key], other.lines[key]
+        return mapping
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> BadInput:
+    problem = error.problem or ""
+    unclosed = error.context_mark and ("flow" in (error.context or "") or "quoted" in (error.context or ""))
+    mark = error.context_mark if unclosed or "simple key" in (error.context or "") else error.problem_mark
+    number = min(mark.line, len(lines) - 1) if mark else 0
+    if "\\t" in problem or lines[number].lstrip(" ").startswith("\t"):
+        message = "YAML does not allow a tab here. Use spaces."
+    elif "mapping values are not allowed" in problem:
+        message = "There is a second `: ` here. Put the value in quotes, or check this line's indentation."
+    elif unclosed:
+        message = "A quote or bracket opened here is not closed. Close it, or put the whole value in quotes."
+    else:
+        message = f"This is not valid YAML ({problem}). Check the indentation, and that each key ends with `: `."
+    return BadInput(message, line=number + 1)
+
+
+def line_of(document: Any, path: tuple[Any, ...]) -> int | None:
+    """The line of the deepest part of the path that the document has."""
+    line = None
+    for step in path:
+        if step in getattr(document, "lines", ()):
+            line, document = document.lines[step], document[step]
+    return line

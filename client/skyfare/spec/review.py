@@ -1,0 +1,117 @@
+"""What is wrong with a well-formed task. `validate` reports all of it; a launch refuses what it cannot do without."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from skyfare import gpus
+from skyfare.errors import BadInput
+from skyfare.spec.base import did_you_mean
+from skyfare.spec.mounts import WORKDIR, is_remote
+from skyfare.spec.resources import CLOUDS, Candidate
+from skyfare.spec.task import Task
+
+BUCKET_SCHEMES = ("s3", "gs", "az", "https")
+STORES = ("s3", "gcs", "azure")
+UNSUPPORTED = {
+    "pool": "Skyfare has no worker pools. Remove it, or keep machines warm with a cluster.",
+    "volumes": "Skyfare has no named volumes. Use `file_mounts` or the checkpoint folder.",
+    "managed_secrets": "Name them under `secrets` instead.",
+    "event_callback": "Skyfare runs no script on a change of state. Remove it.",
+    "api_server_access": "Jobs get no access to the server. Pass SKYFARE_URL and SKYFARE_TOKEN under `secrets`.",
+    "local_disk": "Skyfare cannot choose machines by local disk. Name an `instance_type` that has it.",
+    "accelerator_args": "Skyfare has no TPUs. Ask for a GPU and remove it.",
+}
+IGNORED = {
+    "config": "SkyPilot's provider settings and hooks are not applied.",
+    "inputs": "It is not used for routing. Give `dataset` instead.",
+    "outputs": "It is not used for routing.",
+    "priority_class": "It is not applied. Give `priority` instead.",
+    "ephemeral_storage": "It is not applied. Give `disk_size` instead.",
+    "network_tier": "Nodes get their cloud's standard network.",
+}
+
+
+def _about(field: str, message: str) -> BadInput:
+    return BadInput(f"{field}: {message}", code="bad_task", field=field)
+
+
+def _keyed(task: Task, messages: dict[str, str]) -> Iterator[BadInput]:
+    for key, message in messages.items():
+        if getattr(task, key, None) not in (None, "false", False):
+            yield _about(key, message)
+        elif any(getattr(candidate.resources, key, None) not in (None, "standard") for candidate in task.candidates):
+            yield _about(f"resources.{key}", message)
+
+
+def flaws(candidate: Candidate, task: Task) -> Iterator[BadInput]:
+    """Why no offer of ours could ever answer this alternative."""
+    if candidate.cloud and candidate.cloud not in CLOUDS:
+        field = "resources.infra" if task.resources.infra else "resources.cloud"
+        hint = did_you_mean(candidate.cloud, CLOUDS) or " Name one of those, or none."
+        yield _about(field, f"Skyfare runs on {', '.join(CLOUDS)}, and not on {candidate.cloud}.{hint}")
+    if candidate.accelerator and not candidate.accelerator.cards():
+        name = candidate.accelerator.name
+        if name.lower().startswith("tpu"):
+            yield _about("resources.accelerators", "Skyfare has no TPUs. Ask for a GPU.")
+        else:
+            nearest = ", ".join(gpus.nearest_names(name))
+            yield _about("resources.accelerators", f"Unknown GPU {name}. The nearest known ones: {nearest}.")
+
+
+def usable(task: Task) -> list[tuple[int, Candidate]]:
+    return [(index, each) for index, each in enumerate(task.candidates) if not any(flaws(each, task))]
+
+
+def blockers(task: Task) -> Iterator[BadInput]:
+    if not usable(task):
+        yield from _all_flaws(task)
+    yield from _keyed(task, UNSUPPORTED)
+    for name in (name for name, value in task.envs.items() if value is None):
+        yield _about(f"envs.{name}", f"This needs a value. Give it with --env {name}=VALUE.")
+    for name in (name for name, value in task.secrets.items() if value is None):
+        yield _about(f"secrets.{name}", f"This needs a value. Give it with --secret {name}=VALUE.")
+    for destination, mount in task.file_mounts.items():
+        field, source = f"file_mounts.{destination}", mount.source
+        if not source and not mount.name:
+            yield _about(field, "Give a `source`, or the `name` of a bucket.")
+        elif isinstance(source, str) and is_remote(source) and source.partition("://")[0] not in BUCKET_SCHEMES:
+            yield _about(field, f"Skyfare reads S3, GCS and Azure Blob, and not {source}. Copy the data to one.")
+        elif mount.store and mount.store not in STORES:
+            yield _about(field, f"Skyfare has no {mount.store} store. Use one of {', '.join(STORES)}.")
+
+
+def remarks(task: Task) -> Iterator[BadInput]:
+    """What a launch goes ahead without."""
+    if usable(task):
+        yield from _all_flaws(task)
+    yield from _keyed(task, IGNORED)
+    policy = task.service and task.service.replica_policy
+    if policy and policy.target_qps_per_replica and policy.max_replicas is None:
+        yield _about("service.replica_policy", "Without `max_replicas` the service will not grow.")
+
+
+def _all_flaws(task: Task) -> Iterator[BadInput]:
+    yield from {flaw.message: flaw for each in task.candidates for flaw in flaws(each, task)}.values()
+
+
+def local_sources(task: Task) -> Iterator[tuple[str, str, Path]]:
+    """The field, destination and path of everything that comes from this machine."""
+    task = task.expanded()
+    if isinstance(task.workdir, str):
+        yield "workdir", WORKDIR, Path(task.workdir).expanduser()
+    for destination, mount in task.file_mounts.items():
+        for source in mount.local_sources:
+            path = Path(source).expanduser()
+            inside = isinstance(mount.source, list)  # each item of a list keeps its own name
+            yield f"file_mounts.{destination}", f"{destination}/{path.name}" if inside else destination, path
+
+
+def missing_paths(task: Task) -> Iterator[BadInput]:
+    for field, _, path in local_sources(task):
+        try:
+            found = path.is_dir() if field == "workdir" else path.exists()
+        except OSError:
+            found = False
+        if not found:
+            kind = "folder" if field == "workdir" else "file or folder"
+            yield _about(field, f"There is no {kind} {path}. A relative path starts from where you run the command.")

@@ -1,0 +1,176 @@
+import os
+import re
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from skyfare.errors import BadInput
+from skyfare.spec import units
+from skyfare.spec.base import Duration, Part, Text, parsed_by, refuse
+from skyfare.spec.mounts import WORKDIR, Dataset, GitWorkdir, Mount
+from skyfare.spec.resources import Candidate, Money, Name, Resources
+from skyfare.spec.service import Service
+
+VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))")
+EXPANDED = ("file_mounts", "service", "workdir", "dataset")
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", name):
+        raise ValueError("A name has up to 63 letters, digits, `_`, `.` and `-`, with a letter or digit at each end.")
+    return name
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("A variable's name has letters, digits and `_`, and does not start with a digit.")
+    return name
+
+
+def _secrets(value: Any) -> Any:
+    return {str(name).removeprefix("secrets:"): None for name in value} if isinstance(value, list) else value
+
+
+def _script(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        raise ValueError("Write one script: put `|` after the colon, and the commands on indented lines below.")
+    return value
+
+
+def _workdir(value: Any) -> str | GitWorkdir | None:
+    if isinstance(value, dict | GitWorkdir):
+        return GitWorkdir.model_validate(value)
+    if value is not None and (not isinstance(value, str | os.PathLike) or "\0" in str(value)):
+        raise ValueError("Write a local folder, or `url:` and `ref:` for a git repository.")
+    return None if value is None else str(value)
+
+
+Variables = dict[Annotated[str, AfterValidator(_variable)], Text | None]
+Script = Annotated[Text | None, BeforeValidator(_script)]
+Workdir = Annotated[
+    str | GitWorkdir | None,
+    PlainValidator(_workdir, json_schema_input_type=str | GitWorkdir | None),
+    PlainSerializer(lambda value: value.to_document() if isinstance(value, GitWorkdir) else value),
+]
+
+
+class Limits(Part):
+    """For the whole job, all nodes together, in USD."""
+
+    max_price_per_hour: Money | None = None
+    max_cost: Money | None = None
+    max_duration: Duration | None = None
+
+
+class Task(Part):
+    """What to run and what it needs. The fields are the top-level keys of a task file."""
+
+    ELSEWHERE = {
+        **dict.fromkeys([*Resources.model_fields, "gpus"], " It belongs under `resources`."),
+        **dict.fromkeys(Limits.model_fields, " It belongs under `limits`."),
+        "experimental": " SkyPilot has retired it. Remove it.",
+    }
+
+    name: Annotated[Text, AfterValidator(check_name)] | None = None
+    resources: Resources = Field(default_factory=lambda: Resources())
+    num_nodes: int = Field(1, ge=1, le=1024)
+    workdir: Workdir = None
+    file_mounts: dict[Text, Mount] = {}
+    envs: Variables = {}  # None is a value still to be given
+    secrets: Annotated[Variables, BeforeValidator(_secrets)] = Field({}, repr=False)
+    setup: Script = None
+    run: Script = None
+    service: Service | None = None
+
+    team: Name | None = None
+    experiment: Name | None = None
+    model_family: Name | None = None
+    dataset: Dataset | None = None
+    fallback: Name | None = None
+    limits: Limits = Field(default_factory=lambda: Limits())
+    expected_duration: Duration | None = None
+    deadline: Annotated[Text, parsed_by(lambda text: units.moment(text, datetime.now(UTC)))] | None = None
+
+    # Read so that they get a plain answer: see skyfare.spec.review.
+    config: Any = None
+    pool: Any = None
+    volumes: Any = None
+    managed_secrets: Any = None
+    event_callback: Any = None
+    api_server_access: Any = None
+    inputs: Any = None
+    outputs: Any = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        for name in self.envs.keys() & self.secrets.keys():
+            refuse("This is in `secrets` too. Keep one of the two.", "envs", name)
+        for destination in self.file_mounts:
+            if not destination.startswith(("/", "~/", "$")) or ".." in destination.split("/"):
+                refuse("A destination starts with / or ~/ and has no `..` in it.", "file_mounts", destination)
+            if self.workdir and destination.rstrip("/") == WORKDIR:
+                refuse("The workdir goes here. Mount this somewhere else.", "file_mounts", destination)
+        return self
+
+    @classmethod
+    def from_yaml(cls, path: str | os.PathLike[str]) -> "Task":
+        """Read a file that holds one task."""
+        from skyfare.spec.files import TaskFile
+
+        return TaskFile.read(path).only_task()
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return self.resources.candidates()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An assignment is checked as a file would be."""
+        checked = Task(**{**self.to_document(), name: value})
+        super().__setattr__(name, getattr(checked, name))
+        self.__dict__.pop("candidates", None)
+
+    def to_document(self) -> dict[str, Any]:
+        changed_in_place = self.model_dump(mode="json", include={"envs", "secrets"}, exclude_defaults=True)
+        return {**super().to_document(), **changed_in_place}
+
+    def overridden(self, **changes: Any) -> "Task":
+        """A copy with these fields replaced. A mapping for `envs`, `secrets`, `limits` or `resources` is merged in."""
+        document = self.to_document()
+        for key, value in changes.items():
+            if key == "resources" and isinstance(value, dict):
+                try:
+                    value = self.resources.overridden(**value)
+                except BadInput as error:
+                    raise BadInput(f"resources.{error}", code=error.code, field=f"resources.{error.field}") from None
+            elif key in ("envs", "secrets", "limits") and isinstance(value, dict):
+                value = {**document.get(key, {}), **value}
+            document[key] = value
+        # A value given for a name keeps the side that the task put it on; `--secret` makes it a secret.
+        envs, secrets = dict(document.get("envs") or {}), dict(document.get("secrets") or {})
+        for name in envs.keys() & secrets.keys():
+            value = envs.pop(name)
+            if name not in (changes.get("secrets") or {}):
+                secrets[name] = value
+            document.update(envs=envs, secrets=secrets)
+        return Task(**document)
+
+    def expanded(self) -> "Task":
+        """A copy with `$NAME` filled in from envs and secrets, where SkyPilot does that. Unknown names stay."""
+        values = {name: value for name, value in {**self.envs, **self.secrets}.items() if value is not None}
+
+        def expand(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {expand(key): expand(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [expand(item) for item in value]
+            if isinstance(value, str):
+                return VARIABLE.sub(lambda match: values.get(match[1] or match[2], match[0]), value)
+            return value
+
+        return Task(**{key: expand(item) if key in EXPANDED else item for key, item in self.to_document().items()})
+
+    def without_secrets(self) -> dict[str, Any]:
+        """The document, safe to store and show."""
+        return {**self.to_document(), **({"secrets": dict.fromkeys(self.secrets)} if self.secrets else {})}
