@@ -1,0 +1,57 @@
+"""Who may see and do what. Pages, the API and admin actions all ask here."""
+
+from typing import cast
+
+from django.core.exceptions import ValidationError
+from django.db.models import Q
+from django.http import HttpRequest
+from rest_framework.request import Request
+
+from accounts.models import Team, User, audit
+from skyfare.errors import BadInput, Forbidden
+
+DEFAULT_TEAM = "default"
+
+
+def signed_in(request: HttpRequest | Request) -> User:
+    """The user of a request that the middleware or the API has already let in."""
+    return cast(User, request.user)
+
+
+def visible(user: User, team_field: str = "team") -> Q:
+    """A filter for the rows that the user may read."""
+    return Q() if user.sees_all_teams else Q(**{f"{team_field}__in": user.teams.values("pk")})
+
+
+def require_admin(user: User, action: str) -> None:
+    if not user.is_admin:
+        raise Forbidden(f"Only an admin may {action}.")
+
+
+def require_member(user: User, team: Team, action: str) -> None:
+    if not user.is_admin and not team.members.filter(pk=user.pk).exists():
+        raise Forbidden(f"Only an admin or a member of {team} may {action}.")
+
+
+def team_for(user: User, name: str | None) -> Team:
+    """The team that a launch is charged to. An admin's launch creates it, so call this inside its transaction."""
+    own = {team.name: team for team in user.teams.all()}
+    if not name and len(own) == 1:
+        return own.popitem()[1]
+    if user.is_admin:
+        name = name or DEFAULT_TEAM
+        try:
+            Team(name=name).clean_fields()
+        except ValidationError as error:
+            raise BadInput(f"team: {error.messages[0]}", field="team") from None
+        team, created = Team.objects.get_or_create(name=name)
+        if created:
+            audit(user, "team.create", team)
+        return team
+    if name in own:
+        return own[name]
+    if not own:
+        raise Forbidden("You are in no team yet. Ask an admin to add you to one.", field="team")
+    if not name:
+        raise BadInput(f"Say which team pays for this run, with `team:` or --team: {', '.join(own)}.", field="team")
+    raise Forbidden(f"You are not in the team {name}. Yours: {', '.join(own)}.", field="team")

@@ -1,0 +1,22 @@
+"""How apps above this one take part without being imported. Everything here is called inside the run's transaction."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from django.dispatch import Signal
+
+from jobs.models import Run
+
+run_changed = Signal()  # run, old: its state has changed
+attempt_started = Signal()  # attempt: it has machines, which cost money from now
+attempt_accrued = Signal()  # attempt, start, end, amount: USD for a stretch within one UTC day, already in its total
+attempt_ended = Signal()  # attempt: it had machines, and the cloud has confirmed that they are gone
+
+# Asked, with the team's row locked, before a run starts machines at an hourly price. To object, raise Refused: a new
+# submission is refused with that message, and a run under way waits with it. The price is zero for a submission that
+# has no offer yet.
+admission_checks: list[Callable[[Run, Decimal], None]] = []
+
+# Each adds keys to the JSON of the given runs, with a number of queries that does not grow with them.
+run_describers: list[Callable[[Sequence[Run], Sequence[dict[str, Any]]], None]] = []

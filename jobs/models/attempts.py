@@ -1,0 +1,151 @@
+from datetime import datetime
+from decimal import Decimal
+from typing import cast
+
+from django.db import models
+from django.utils import timezone
+
+from accounts.fields import MoneyField
+from jobs.models.runs import Run
+from pricing.models import Offer, Quote
+from providers.base import Group, Market
+from providers.leases import Leased
+from providers.models import CLOUD_NAMES, CloudAccount
+
+
+class LaunchState(models.TextChoices):
+    """What the cloud has been asked, and what it answered."""
+
+    NEW = "new"
+    CALLED = "called"  # machines may exist; the cloud is never asked again
+    GRANTED = "granted"
+    NOTHING = "nothing"  # no machine was made
+
+
+class Phase(models.TextChoices):
+    """What we want of the machines."""
+
+    LIVE = "live"
+    DRAINING = "draining"  # on notice: the job is saving, and may still commit
+    RELEASED = "released"  # superseded: it commits nothing more, and is terminated until the cloud confirms
+
+
+class EndReason(models.TextChoices):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    RECLAIMED = "reclaimed"
+    LOST = "lost"  # it vanished or never called home, and its cloud does not call that a reclaim
+    MOVED = "moved"
+    LIMIT = "limit"
+    REFUSED = "refused"  # the launch got no machine
+
+
+class Attempt(Leased):
+    """One placement of a run on one offer. Its lease is held while its cloud is called."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="attempts")
+    number = models.PositiveIntegerField(null=True)  # from 1, given once it has machines
+    key = models.CharField(max_length=40, unique=True)  # its tag in the cloud, and the launch's idempotency key
+    token_digest = models.CharField(max_length=64, null=True, unique=True, editable=False)
+    quote = models.ForeignKey(Quote, models.SET_NULL, null=True, related_name="+")
+    offer = models.ForeignKey(Offer, models.PROTECT, related_name="attempts")
+    candidate = models.PositiveSmallIntegerField(default=0)  # which of the task's alternatives the offer answers
+    num_nodes = models.PositiveIntegerField(default=1)
+    price_per_hour = MoneyField()  # all nodes, at launch
+    extras_per_hour = MoneyField(default=0)  # all disks and addresses
+    price_seen_at = models.DateTimeField()
+
+    launch = models.CharField(max_length=10, choices=LaunchState, default=LaunchState.NEW)
+    phase = models.CharField(max_length=10, choices=Phase, default=Phase.LIVE)
+    end_reason = models.CharField(max_length=10, choices=EndReason, blank=True)
+    detail = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    called_at = models.DateTimeField(null=True)
+    unsure_since = models.DateTimeField(null=True)  # when we found that the launch's outcome was unknown
+    started_at = models.DateTimeField(null=True)  # when the machines began to cost
+    running_at = models.DateTimeField(null=True)  # when the job's `run` began
+    drain_until = models.DateTimeField(null=True)
+    released_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)  # when the cloud confirmed that nothing is left
+    checked_at = models.DateTimeField(null=True)  # when we last asked the cloud about the machines and it answered
+    silent_since = models.DateTimeField(null=True)
+    due_at = models.DateTimeField(null=True, db_index=True)  # when its cloud should be called next
+
+    restored = models.ForeignKey("jobs.Checkpoint", models.SET_NULL, null=True, related_name="+")
+    accrued = MoneyField(default=0)
+    accrued_until = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint("run", "number", name="one_attempt_per_number"),
+            models.UniqueConstraint("run", condition=models.Q(phase="live"), name="one_live_attempt"),
+        ]
+        indexes = [models.Index(fields=["offer"], condition=models.Q(ended_at=None), name="open_attempts")]
+
+    def __str__(self) -> str:
+        return self.key
+
+    @property
+    def group(self) -> Group:
+        return Group(self.key, self.offer.region, self.offer.zone, self.num_nodes, cast(Market, self.offer.market))
+
+    @property
+    def place(self) -> str:
+        return f"{CLOUD_NAMES.get(self.offer.provider, self.offer.provider)} {self.offer.zone}"
+
+    @property
+    def gpus(self) -> int:
+        return self.offer.count * self.num_nodes
+
+    def hours(self, now: datetime) -> Decimal:
+        seconds = ((self.ended_at or now) - self.started_at).total_seconds() if self.started_at else 0
+        return Decimal(str(seconds)) / 3600
+
+
+class Node(models.Model):
+    """One machine of an attempt. The row is there before the cloud is called; an agent claims it when it registers."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="nodes", db_index=False)
+    rank = models.PositiveIntegerField()
+    agent_id = models.CharField(max_length=64, blank=True)
+    address = models.CharField(max_length=64, blank=True)
+    silent_at = models.DateTimeField(null=True, db_index=True)  # when its next heartbeat will be overdue
+
+    class Meta:
+        ordering = ["rank"]
+        constraints = [models.UniqueConstraint("attempt", "rank", name="one_node_per_rank")]
+
+
+class Resource(models.Model):
+    """A machine, disk or address of an attempt, under the id that its bill will use."""
+
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="resources", db_index=False)
+    kind = models.CharField(max_length=10)
+    cloud_id = models.CharField(max_length=500, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("attempt", "cloud_id", name="one_resource")]
+
+
+class Stray(models.Model):
+    """Something tagged that the sweeper found and would not touch. An admin decides."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE)
+    installation = models.CharField(max_length=64)
+    ours = models.BooleanField(help_text="It has this installation's tag and no row, as after restoring a backup.")
+    key = models.CharField(max_length=100)
+    region = models.CharField(max_length=64)
+    zone = models.CharField(max_length=64)
+    kind = models.CharField(max_length=10)
+    cloud_id = models.CharField(max_length=500)
+    first_seen_at = models.DateTimeField(default=timezone.now)
+    condemned = models.BooleanField(default=False, help_text="An admin has asked for its removal.")
+
+    class Meta:
+        verbose_name = "held resource"
+        constraints = [models.UniqueConstraint("account", "cloud_id", name="one_stray")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.cloud_id}"

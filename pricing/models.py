@@ -1,0 +1,116 @@
+from typing import Any
+
+from django.db import models
+from django.utils import timezone
+
+from accounts.fields import MoneyField
+from providers.base import Listing
+from providers.models import CloudAccount
+
+SPOT, ON_DEMAND = "spot", "on-demand"
+
+
+class Sighting(models.Model):
+    """When a set of offers was last seen. They share it, so that a poll need not write every unchanged price."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE)
+    seen_at = models.DateTimeField()
+
+
+class Offer(models.Model):
+    """An instance type in a zone on a market. Prices are in USD for one machine."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE, related_name="offers")
+    sighting = models.ForeignKey(Sighting, models.RESTRICT, related_name="offers")
+    listed = models.BooleanField(default=True)  # a withdrawn offer stays for the attempts that used it
+    provider = models.CharField(max_length=10)
+    region = models.CharField(max_length=64)
+    zone = models.CharField(max_length=64)
+    instance_type = models.CharField(max_length=64)
+    market = models.CharField(max_length=10)
+    price_per_hour = MoneyField()
+    accelerator = models.CharField(max_length=32, blank=True)
+    count = models.PositiveSmallIntegerField(default=0)
+    cpus = models.FloatField(default=0)  # 0 where the market does not say, as is memory
+    memory_gb = models.FloatField(default=0)
+    disk_price_per_gb_month = MoneyField(default=0)
+    address_price_per_hour = MoneyField(default=0)
+    max_disk_gb = models.PositiveIntegerField(null=True)
+    family = models.CharField(max_length=100, blank=True)
+    available = models.PositiveIntegerField(null=True)
+    # The cloud's own word on risk: see providers.base.Signal.
+    obtainability = models.FloatField(null=True)
+    reclaims_per_hour = models.FloatField(null=True)
+    blocked = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint("account", "provider", "zone", "instance_type", "market", name="one_offer")
+        ]
+        indexes = [models.Index(fields=["accelerator", "count"])]
+
+    def __str__(self) -> str:
+        return f"{self.provider} {self.instance_type} ({self.market}) in {self.zone}"
+
+    def listing(self) -> Listing:
+        return Listing(**{name: getattr(self, name) for name in Listing.__dataclass_fields__})
+
+
+class PriceChange(models.Model):
+    """An offer's price from this time until its next change."""
+
+    offer = models.ForeignKey(Offer, models.CASCADE, related_name="history", db_index=False)
+    at = models.DateTimeField()
+    price_per_hour = MoneyField()
+
+    class Meta:
+        indexes = [models.Index(fields=["offer", "at"])]
+
+
+class Bench(models.Model):
+    """Offers that sit out for a while because their cloud refused them. A blank field stands for any value."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE)
+    offer = models.ForeignKey(Offer, models.CASCADE, null=True)
+    region = models.CharField(max_length=64, blank=True)
+    market = models.CharField(max_length=10, blank=True)
+    family = models.CharField(max_length=100, blank=True)
+    until = models.DateTimeField(db_index=True)
+    reason = models.TextField()
+
+    class Meta:
+        verbose_name_plural = "benched offers"
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Observation(models.Model):
+    """What one of our own launches showed about an offer."""
+
+    class Kind(models.TextChoices):
+        LAUNCHED = "launched"
+        REFUSED = "refused"
+        RECLAIMED = "reclaimed"
+        RELEASED = "released"
+
+    offer = models.ForeignKey(Offer, models.CASCADE, related_name="observations")
+    kind = models.CharField(max_length=10, choices=Kind)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+    held_seconds = models.FloatField(default=0)  # how long we had the machines, when they were reclaimed or released
+
+
+class Quote(models.Model):
+    """The router's ranked offers for a task, with its reasons. Never changed."""
+
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    action = models.CharField(max_length=10)
+    reason = models.TextField()
+    simulated = models.BooleanField()
+    candidates = models.JSONField()
+    notes = models.JSONField(default=list)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if self.pk is not None:
+            raise TypeError("A stored quote is never changed")
+        super().save(*args, **kwargs)

@@ -1,0 +1,37 @@
+from django.db import models
+from django.utils import timezone
+
+from accounts.fields import SealedField
+from providers.leases import Leased
+
+SANDBOX = "sandbox"
+CLOUD_NAMES = {"aws": "AWS", "gcp": "GCP", "azure": "Azure", "lambda": "Lambda", SANDBOX: "Sandbox"}
+
+
+class CloudAccount(Leased):
+    """An account that we launch into. Its lease is held while its prices are polled."""
+
+    name = models.SlugField(unique=True)
+    cloud = models.CharField(max_length=10, choices=CLOUD_NAMES)
+    credentials = SealedField()
+    settings = models.JSONField(default=dict, blank=True)
+    enabled = models.BooleanField(default=True, help_text="Turned off, it starts nothing new and still cleans up.")
+    polled_at = models.DateTimeField(null=True, editable=False)
+    catalog_due_at = models.DateTimeField(default=timezone.now, editable=False)
+    poll_problem = models.TextField(blank=True, editable=False)
+    swept_at = models.DateTimeField(null=True, editable=False)
+    sweep_problem = models.TextField(blank=True, editable=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def simulated(self) -> bool:
+        return self.cloud == SANDBOX
+
+
+class Pace(models.Model):
+    """The earliest time for the next call of one kind, shared by all workers."""
+
+    name = models.CharField(max_length=200, primary_key=True)
+    next_at = models.DateTimeField(default=timezone.now)

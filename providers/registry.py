@@ -1,0 +1,65 @@
+"""From an account's row to its provider. A cloud's SDK is imported here on first use, and only in workers."""
+
+import functools
+import importlib
+import time
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from accounts.fields import unseal
+from accounts.models import Installation, User
+from providers.base import Connection, Provider
+from providers.models import SANDBOX, CloudAccount, Pace
+from skyfare.errors import Forbidden, Refused
+
+
+def package_for(cloud: str) -> str:
+    return "providers.lambda_cloud" if cloud == "lambda" else f"providers.{cloud}"
+
+
+def connection_for(account: CloudAccount) -> Connection:
+    defaults = {"root": str(settings.HOME / "sandbox")} if account.simulated else {}
+    return Connection(
+        cloud=account.cloud,
+        installation=Installation.get().tag,
+        credentials=unseal(account.credentials),
+        settings={**defaults, **account.settings},
+        pace=functools.partial(pace, account),
+    )
+
+
+def provider_for(account: CloudAccount) -> Provider:
+    return importlib.import_module(f"{package_for(account.cloud)}.provider").connect(connection_for(account))
+
+
+def pace(account: CloudAccount, name: str, seconds: float) -> None:
+    """Book the next turn for this kind of call, and sleep until it comes."""
+    with transaction.atomic():
+        row, _ = Pace.objects.select_for_update().get_or_create(name=f"{account.pk}:{name}")
+        turn = max(row.next_at, timezone.now())
+        row.next_at = turn + timedelta(seconds=seconds)
+        row.save()
+    time.sleep(max(0, (turn - timezone.now()).total_seconds()))
+
+
+def sandbox_account() -> CloudAccount:
+    return CloudAccount.objects.get_or_create(cloud=SANDBOX, defaults={"name": SANDBOX})[0]
+
+
+def any_cloud_connected() -> bool:
+    return CloudAccount.objects.exclude(cloud=SANDBOX).exists()
+
+
+def require_sandbox(user: User) -> None:
+    """The sandbox runs jobs on the server's own host, beside the key to the clouds' credentials."""
+    if settings.DEPLOYED and not Installation.get().sandbox_when_deployed:
+        raise Refused(
+            "The sandbox is off on a deployed server. Connect a cloud with `skyfare clouds connect`, or have an admin "
+            "turn the sandbox on under Installation in /admin/.",
+            code="sandbox_off",
+        )
+    if not user.is_admin and any_cloud_connected():
+        raise Forbidden("Only an admin may use the sandbox once a cloud is connected.")
