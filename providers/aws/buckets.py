@@ -1,0 +1,117 @@
+"""S3. boto3 is imported only to make a bucket, read a profile or upload in parts: the web process seldom needs it."""
+
+import dataclasses
+import os
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import requests
+from obstore.store import S3Store
+
+from providers import buckets
+from providers.base import INSTALLATION_TAG, Connection
+from providers.buckets import Bucket
+from providers.errors import BadRequest
+
+GLOBAL_URL = "https://s3.amazonaws.com"
+FIRST_REGION = "us-east-1"
+
+
+class S3(Bucket):
+    def connect(self) -> Any:
+        options = buckets.store_options(self._endpoint) | {"region": self.region() or FIRST_REGION}
+        if self._endpoint:
+            options["endpoint"] = self._endpoint
+        if self.connection:
+            options["credential_provider"] = self._credential
+        return S3Store(self.location.bucket, skip_signature=self.connection is None, **options)
+
+    def public_url(self, path: str) -> str:
+        host = self._endpoint or f"https://s3.{self.region() or FIRST_REGION}.amazonaws.com"
+        return f"{host}/{self.location.bucket}/{quote(path)}"
+
+    def region(self) -> str | None:
+        return self._region
+
+    def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
+        if size <= buckets.PART_BYTES:
+            return super().begin_upload(key, size, seconds)
+        from providers.aws.errors import translated
+
+        where, each = {"Bucket": self.location.bucket, "Key": self.path(key)}, buckets.part_bytes(size)
+        with self.translated(), translated():
+            s3 = _client(self.connection, self.region())
+            # A reclaim leaves an upload unfinished, and its parts are billed until it is given up.
+            for old in s3.list_multipart_uploads(Bucket=where["Bucket"], Prefix=where["Key"]).get("Uploads", []):
+                if old["Key"] == where["Key"]:
+                    s3.abort_multipart_upload(**where, UploadId=old["UploadId"])
+            where["UploadId"] = s3.create_multipart_upload(**where)["UploadId"]
+            numbers = range(1, -(-size // each) + 1)
+            urls = [s3.generate_presigned_url("upload_part", where | {"PartNumber": n}, seconds) for n in numbers]
+        return {"urls": urls, "part_bytes": each, "ticket": where["UploadId"]}
+
+    def finish_upload(self, key: str, ticket: str, etags: list[str]) -> None:
+        from providers.aws.errors import translated
+
+        parts = [{"PartNumber": number, "ETag": etag} for number, etag in enumerate(etags, 1)]
+        with self.translated(), translated():
+            _client(self.connection, self.region()).complete_multipart_upload(
+                Bucket=self.location.bucket, Key=self.path(key), UploadId=ticket, MultipartUpload={"Parts": parts}
+            )
+
+    @cached_property
+    def _endpoint(self) -> str | None:
+        from_environment = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return buckets.endpoint_of(self.connection) or from_environment  # as boto3 would
+
+    @cached_property
+    def _region(self) -> str | None:
+        # S3 names the region even when it refuses the request, so this needs no signature.
+        reply = requests.head(f"{self._endpoint or GLOBAL_URL}/{self.location.bucket}", timeout=10)
+        return reply.headers.get("x-amz-bucket-region")
+
+    def _credential(self) -> Any:
+        assert self.connection
+        given = self.connection.credentials
+        if given.get("access_key_id"):
+            found = given["access_key_id"], given["secret_access_key"], given.get("session_token")
+        else:
+            from providers.aws import auth, errors
+
+            with errors.translated():
+                found = auth.session(self.connection).get_credentials().get_frozen_credentials()[:3]
+        soon = datetime.now(UTC) + timedelta(minutes=10)  # a profile's keys change
+        return dict(zip(("access_key_id", "secret_access_key", "token"), found, strict=True), expires_at=soon)
+
+
+open_bucket = S3
+
+
+def own_bucket(seed: str, region: str) -> str:
+    return f"skyfare-{seed[:12]}-{region}"
+
+
+def create(connection: Connection, name: str, region: str) -> None:
+    from providers.aws.errors import tolerating, translated
+
+    where = {} if region == FIRST_REGION else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+    with translated():
+        s3 = _client(connection, region)
+        # Names are global, so whose it is decides, and not whether it could be made.
+        with tolerating("BucketAlreadyOwnedByYou", "BucketAlreadyExists"):
+            s3.create_bucket(Bucket=name, **where)
+        if all(each["Name"] != name for each in s3.list_buckets(Prefix=name)["Buckets"]):
+            raise BadRequest(f"The bucket {name} belongs to another AWS account.")
+        with tolerating("NotImplemented"):
+            tags = [{"Key": INSTALLATION_TAG, "Value": connection.installation}]
+            s3.put_bucket_tagging(Bucket=name, Tagging={"TagSet": tags})
+
+
+def _client(connection: Connection | None, region: str | None) -> Any:
+    from providers.aws import auth
+
+    assert connection
+    settings = {**connection.settings, "endpoint": buckets.endpoint_of(connection)}
+    return auth.client(dataclasses.replace(connection, settings=settings), "s3", region or FIRST_REGION)

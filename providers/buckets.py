@@ -1,0 +1,212 @@
+"""One bucket in any of the three clouds. No Django; what differs between clouds is in each one's buckets.py."""
+
+import importlib
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+import obstore
+from obstore import exceptions
+
+from providers.base import Connection
+from providers.errors import ProviderError
+from skyfare.errors import BadInput, Unavailable
+
+URL_FORMS = {
+    "aws": re.compile(r"s3://(?P<bucket>[a-z0-9][\w.-]+)(/(?P<key>.*))?", re.I),
+    "gcp": re.compile(r"gc?s://(?P<bucket>[a-z0-9][\w.-]+)(/(?P<key>.*))?", re.I),
+    "azure": re.compile(
+        r"(https://(?P<account>[a-z0-9]+)\.blob\.core\.windows\.net|az://(?P<short>[a-z0-9]+))"
+        r"/(?P<bucket>[a-z0-9-]+)(/(?P<key>[^?]*))?"
+    ),
+}
+PART_BYTES = 256 * 2**20  # a larger object is uploaded in parts, where the cloud needs that
+MOST_PARTS = 10_000
+
+
+@dataclass(frozen=True)
+class Location:
+    cloud: str
+    bucket: str  # on Azure, account/container
+    key: str = ""
+
+    @classmethod
+    def parse(cls, url: str) -> "Location":
+        for cloud, form in URL_FORMS.items():
+            if match := form.fullmatch(url):
+                parts = match.groupdict()
+                key = (parts["key"] or "").strip("/")
+                if key and {"", ".", ".."} & set(key.split("/")):
+                    raise BadInput(f"{url} has an empty or dotted part in its path. Write the path out plainly.")
+                account = parts.get("account") or parts.get("short")
+                return cls(cloud, f"{account}/{parts['bucket']}" if account else parts["bucket"], key)
+        raise BadInput(
+            f"{url.partition('?')[0]} is not a bucket that Skyfare can read. Write s3://BUCKET/PATH, gs://BUCKET/PATH "
+            "or https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH."
+        )
+
+    def __str__(self) -> str:
+        scheme = {"aws": "s3", "gcp": "gs", "azure": "az"}[self.cloud]
+        return f"{scheme}://{self.bucket}/{self.key}".rstrip("/")
+
+
+class StoreTrouble(Unavailable):
+    code = "store_trouble"
+
+
+class Denied(StoreTrouble):
+    pass
+
+
+class Item(NamedTuple):
+    key: str
+    size: int
+    modified: float
+
+
+class Bucket:
+    """Keys are relative to the location's own. Methods raise FileNotFoundError or StoreTrouble."""
+
+    def __init__(self, location: Location, connection: Connection | None) -> None:
+        """Without a connection, it can read what is public."""
+        self.location, self.connection = location, connection
+        self.name = str(location)
+        with self.translated():
+            self.store = self.connect()
+
+    def connect(self) -> Any:
+        """The obstore store for the whole bucket."""
+        raise NotImplementedError
+
+    def public_url(self, path: str) -> str:
+        raise NotImplementedError
+
+    def region(self) -> str | None:
+        """None where the cloud will not tell us."""
+        raise NotImplementedError
+
+    def path(self, key: str) -> str:
+        return "/".join(filter(None, (self.location.key, key)))
+
+    def put(self, key: str, content: bytes | BinaryIO) -> None:
+        with self.translated():
+            obstore.put(self.store, self.path(key), content, chunk_size=32 * 2**20, max_concurrency=2)
+
+    def open(self, key: str) -> BinaryIO:
+        with self.translated():
+            return io.BufferedReader(_Download(self, obstore.get(self.store, self.path(key)).stream(2**20)))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        paths = map(self.path, keys)
+        while batch := list(itertools.islice(paths, 250)):
+            with self.translated():
+                self.delete_paths(batch)
+
+    def delete_paths(self, paths: list[str]) -> None:
+        obstore.delete(self.store, paths)
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        return (item.key for item in self.items(prefix))
+
+    def items(self, prefix: str = "", after: str = "") -> Iterator[Item]:
+        """What lies under a folder, in the order of the keys."""
+        start = len(self.location.key) + bool(self.location.key)
+        with self.translated():
+            offset = self.path(after) if after else None
+            for page in obstore.list(self.store, self.path(prefix) or None, offset=offset, chunk_size=1000):
+                for found in page:
+                    if len(found["path"]) > start:  # not the marker of the folder itself
+                        yield Item(found["path"][start:], found["size"], found["last_modified"].timestamp())
+
+    def item(self, key: str) -> Item:
+        with self.translated():
+            found = obstore.head(self.store, self.path(key))
+        return Item(key, found["size"], found["last_modified"].timestamp())
+
+    def signed_url(self, method: Literal["GET", "PUT"], key: str, seconds: int) -> str:
+        return self.signed_urls(method, [key], seconds)[0]
+
+    def signed_urls(self, method: Literal["GET", "PUT"], keys: Iterable[str], seconds: int) -> list[str]:
+        paths = [self.path(key) for key in keys]
+        if self.connection is None:
+            return [self.public_url(path) for path in paths]
+        with self.translated():
+            return [self.sign(method, path, seconds) for path in paths]
+
+    def sign(self, method: Literal["GET", "PUT"], path: str, seconds: int) -> str:
+        """GCS and Azure have their own, because obstore signs wrongly there when a name needs escaping."""
+        return obstore.sign(self.store, method, path, timedelta(seconds=seconds))
+
+    def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
+        """URLs that each take the next `part_bytes` of an object. With a `ticket`, `finish_upload` must follow."""
+        return {"urls": [self.signed_url("PUT", key, seconds)], "part_bytes": size, "ticket": None}
+
+    def finish_upload(self, key: str, ticket: str, etags: list[str]) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self.name} has no such object") from None
+        except ProviderError as error:
+            raise StoreTrouble(f"{self.name}: {error}") from None
+        except (exceptions.BaseError, OSError, ValueError) as error:
+            said = str(error).partition("Debug source")[0]
+            # A listing's errors all come as one kind, with the status only in their text.
+            status = re.search(r"status code: (\d+)|$", said)[1]  # type: ignore[index]
+            if status == "404":
+                raise FileNotFoundError(f"{self.name} does not exist") from None
+            refusals = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
+            if status in ("401", "403") or isinstance(error, refusals):
+                raise Denied(f"{self.name} refused us access.") from None
+            reason = f"HTTP {status}" if status else re.sub(r"\?\S+", "", " ".join(said.split()))[:300]
+            raise StoreTrouble(f"{self.name} did not answer as it should: {reason}") from None
+
+
+class _Download(io.RawIOBase):
+    def __init__(self, bucket: Bucket, pieces: Iterable[Any]) -> None:
+        self._bucket, self._pieces, self._rest = bucket, iter(pieces), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            with self._bucket.translated():
+                self._rest = memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def module_for(cloud: str) -> Any:
+    """It has `open_bucket(location, connection)`, `own_bucket(seed, region)`, `create(connection, name, region)`."""
+    return importlib.import_module(f"providers.{cloud}.buckets")
+
+
+def open_bucket(location: Location, connection: Connection | None) -> Bucket:
+    return module_for(location.cloud).open_bucket(location, connection)
+
+
+def endpoint_of(connection: Connection | None) -> str | None:
+    settings = connection.settings if connection else {}
+    return settings.get("storage_endpoint") or settings.get("endpoint")
+
+
+def store_options(endpoint: str | None) -> dict[str, Any]:
+    """Few retries, because callers have their own and a user may be waiting."""
+    return {
+        "client_options": {"allow_http": bool(endpoint), "connect_timeout": "5s", "timeout": "300s"},
+        "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=20)},
+    }
+
+
+def part_bytes(size: int) -> int:
+    return max(PART_BYTES, -(-size // MOST_PARTS))
