@@ -18,6 +18,7 @@ HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
 DEPLOYED = os.environ.get("SKYFARE_DEPLOY") == "1"
 PUBLIC_URL = os.environ.get("SKYFARE_PUBLIC_URL", "").rstrip("/")  # where browsers and real nodes reach the server
 REDIS_URL = os.environ.get("REDIS_URL", "")
+STORE = os.environ.get("SKYFARE_STORE", "")  # a bucket's URL, to keep logs, uploads and bills there and not on disk
 # A machine that its cloud calls running counts as lost after this long without a word, while the server is up.
 SILENCE_SECONDS = int(os.environ.get("SKYFARE_SILENCE_SECONDS", 1800))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 Market = Literal["spot", "on-demand"]
 MachineState = Literal["pending", "running", "stopping", "stopped", "terminating", "gone"]
@@ -133,6 +133,14 @@ class Finding:
     detail: str = ""
     fix: str = ""
     optional: bool = False  # launches work without it
+
+
+class Item(NamedTuple):
+    """An object in a store."""
+
+    key: str
+    size: int
+    modified: float
 
 
 class Provider(Protocol):

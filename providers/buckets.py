@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal
 
 import obstore
 from obstore import exceptions
 
-from providers.base import Connection
+from providers.base import Connection, Item
 from providers.errors import ProviderError
 from skyfare.errors import BadInput, Unavailable
 
@@ -55,18 +55,14 @@ class Location:
         return f"{scheme}://{self.bucket}/{self.key}".rstrip("/")
 
 
-class StoreTrouble(Unavailable):
+class StoreTrouble(Unavailable, OSError):
+    """An OSError too, so that one clause catches the failures of any store."""
+
     code = "store_trouble"
 
 
 class Denied(StoreTrouble):
     pass
-
-
-class Item(NamedTuple):
-    key: str
-    size: int
-    modified: float
 
 
 class Bucket:
@@ -129,14 +125,8 @@ class Bucket:
         return Item(key, found["size"], found["last_modified"].timestamp())
 
     def signed_url(self, method: Literal["GET", "PUT"], key: str, seconds: int) -> str:
-        return self.signed_urls(method, [key], seconds)[0]
-
-    def signed_urls(self, method: Literal["GET", "PUT"], keys: Iterable[str], seconds: int) -> list[str]:
-        paths = [self.path(key) for key in keys]
-        if self.connection is None:
-            return [self.public_url(path) for path in paths]
         with self.translated():
-            return [self.sign(method, path, seconds) for path in paths]
+            return self.sign(method, self.path(key), seconds) if self.connection else self.public_url(self.path(key))
 
     def sign(self, method: Literal["GET", "PUT"], path: str, seconds: int) -> str:
         """GCS and Azure have their own, because obstore signs wrongly there when a name needs escaping."""
@@ -154,20 +144,20 @@ class Bucket:
         try:
             yield
         except FileNotFoundError:
-            raise FileNotFoundError(f"{self.name} has no such object") from None
+            raise FileNotFoundError(f"{self.location} has no such object") from None
         except ProviderError as error:
-            raise StoreTrouble(f"{self.name}: {error}") from None
+            raise StoreTrouble(f"{self.location}: {error}") from None
         except (exceptions.BaseError, OSError, ValueError) as error:
             said = str(error).partition("Debug source")[0]
             # A listing's errors all come as one kind, with the status only in their text.
             status = re.search(r"status code: (\d+)|$", said)[1]  # type: ignore[index]
             if status == "404":
-                raise FileNotFoundError(f"{self.name} does not exist") from None
+                raise FileNotFoundError(f"{self.location} does not exist") from None
             refusals = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
             if status in ("401", "403") or isinstance(error, refusals):
-                raise Denied(f"{self.name} refused us access.") from None
+                raise Denied(f"{self.location} refused us access.") from None
             reason = f"HTTP {status}" if status else re.sub(r"\?\S+", "", " ".join(said.split()))[:300]
-            raise StoreTrouble(f"{self.name} did not answer as it should: {reason}") from None
+            raise StoreTrouble(f"{self.location} did not answer as it should: {reason}") from None
 
 
 class _Download(io.RawIOBase):

@@ -30,6 +30,17 @@ class CloudAccount(Leased):
         return self.cloud == SANDBOX
 
 
+class RegionalBucket(models.Model):
+    """A bucket that Skyfare made, for the checkpoints of one account's machines in one region."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE, related_name="buckets")
+    region = models.CharField(max_length=64)
+    name = models.CharField(max_length=100)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("account", "region", name="one_bucket_per_region")]
+
+
 class Pace(models.Model):
     """The earliest time for the next call of one kind, shared by all workers."""
 

@@ -4,15 +4,20 @@ import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal, Protocol
+from typing import Any, BinaryIO, Literal, Protocol
 from urllib.parse import quote
 
 from django.conf import settings
 from django.utils.crypto import constant_time_compare, salted_hmac
 
+from providers.base import Item
+
 DISK = "disk"
+PART_BYTES = 64 * 2**20
 
 
 class Store(Protocol):
@@ -30,6 +35,14 @@ class Store(Protocol):
 
     def signed_url(self, method: Literal["GET", "PUT"], key: str, seconds: int) -> str:
         """A URL that needs no other credential. One that starts with / is on this server."""
+
+    def items(self, prefix: str = "", after: str = "") -> Iterator[Item]:
+        """What lies under a folder, in the order of the keys."""
+
+    def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
+        """URLs that each take the next `part_bytes` of an object. With a `ticket`, `finish_upload` must follow."""
+
+    def finish_upload(self, key: str, ticket: str, etags: list[str]) -> None: ...
 
 
 class DiskStore:
@@ -75,6 +88,31 @@ class DiskStore:
         expires = str(int(time.time()) + seconds)
         return f"/store/{quote(key)}?expires={expires}&signature={_signature(method, key, expires)}"
 
+    def items(self, prefix: str = "", after: str = "") -> Iterator[Item]:
+        for key in sorted(key for key in self.keys(prefix) if key > after):
+            with suppress(FileNotFoundError):
+                status = self.path(key).stat()
+                yield Item(key, status.st_size, status.st_mtime)
+
+    def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
+        if size <= PART_BYTES:
+            return {"urls": [self.signed_url("PUT", key, seconds)], "part_bytes": size, "ticket": None}
+        ticket = uuid.uuid4().hex
+        urls = [self.signed_url("PUT", f"parts/{ticket}/{number}", seconds) for number in range(-(-size // PART_BYTES))]
+        return {"urls": urls, "part_bytes": PART_BYTES, "ticket": ticket}
+
+    def finish_upload(self, key: str, ticket: str, etags: list[str]) -> None:
+        folder = self.path(f"parts/{uuid.UUID(ticket).hex}")
+        with (folder / "0").open("ab") as whole:
+            for number in range(1, len(etags)):
+                with (folder / str(number)).open("rb") as part:
+                    shutil.copyfileobj(part, whole, 2**20)
+            whole.flush()
+            os.fsync(whole.fileno())
+        self.path(key).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.replace(folder / "0", self.path(key))
+        shutil.rmtree(folder)
+
 
 def _signature(method: str, key: str, expires: str, secret: str | None = None) -> str:
     return salted_hmac("skyfare.store", f"{method}\n{key}\n{expires}", secret, algorithm="sha256").hexdigest()
@@ -91,13 +129,16 @@ def disk_store() -> DiskStore:
 
 
 def default_store() -> Store:
-    return disk_store()
+    return store_named(settings.STORE or DISK)
 
 
 def store_named(name: str) -> Store:
-    if name != DISK:
-        raise ValueError(f"There is no store named {name}")
-    return disk_store()
+    """`disk`, a bucket's URL, or ACCOUNT@URL for a bucket that is reached through that cloud account."""
+    if name == DISK:
+        return disk_store()
+    from providers.account_buckets import bucket_named  # obstore is loaded only where there are buckets
+
+    return bucket_named(name)
 
 
 def read(store: Store, key: str) -> bytes:

@@ -81,7 +81,7 @@ class Blob(Bucket):
         with self.translated():
             reply = requests.put(url, f"<BlockList>{blocks}</BlockList>", timeout=60)
         if not reply.ok:
-            raise buckets.StoreTrouble(f"{self.name} would not join the parts of {key}: HTTP {reply.status_code}")
+            raise buckets.StoreTrouble(f"{self.location} would not join the parts of {key}: HTTP {reply.status_code}")
 
     def _account_url(self) -> str:
         account, endpoint = self.location.bucket.split("/")[0], buckets.endpoint_of(self.connection)

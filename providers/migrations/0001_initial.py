@@ -1,4 +1,5 @@
 import accounts.fields
+import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
@@ -38,5 +39,17 @@ class Migration(migrations.Migration):
                 ('name', models.CharField(max_length=200, primary_key=True, serialize=False)),
                 ('next_at', models.DateTimeField(default=django.utils.timezone.now)),
             ],
+        ),
+        migrations.CreateModel(
+            name='RegionalBucket',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('region', models.CharField(max_length=64)),
+                ('name', models.CharField(max_length=100)),
+                ('account', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='buckets', to='providers.cloudaccount')),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(models.F('account'), models.F('region'), name='one_bucket_per_region')],
+            },
         ),
     ]
