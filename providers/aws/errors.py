@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from botocore import exceptions
+from botocore.parsers import ResponseParserError
 
 from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, OutcomeUnknown, ProviderError, Throttled
 
@@ -45,6 +46,8 @@ def translated() -> Iterator[None]:
         raise BadCredentials(f"AWS: {error} Sign in again on the server's host, or connect with a key.") from None
     except exceptions.ParamValidationError as error:
         raise BadRequest(f"AWS: {error}") from None
+    except ResponseParserError:
+        raise OutcomeUnknown("AWS, or a proxy in between, sent an unreadable reply.") from None
     except exceptions.BotoCoreError as error:
         raise OutcomeUnknown(f"AWS did not answer: {error}") from None
 

@@ -1,0 +1,124 @@
+"""The RunInstances call, and the little that must exist before it: an image, a security group and a key."""
+
+from typing import Any
+
+from providers import booting, calls
+from providers.aws import auth, regions
+from providers.aws.errors import tolerating, translated
+from providers.base import INSTALLATION_TAG, Connection, Launch
+from providers.errors import BadRequest, NoCapacity, NoQuota
+
+IMAGE_PARAMETER = "/aws/service/deeplearning/ami/{}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
+DISK_SPEED = {
+    "high": {"Iops": 7000, "Throughput": 440},
+    "ultra": {"Iops": 16000, "Throughput": 1000},
+    "best": {"Iops": 16000, "Throughput": 1000},
+}
+
+
+def run_instances(connection: Connection, launch: Launch) -> list[dict[str, Any]]:
+    with translated():
+        request = _request(connection, launch)
+        connection.pace(f"launch-{launch.group.region}", 0.5)
+        once = auth.client(connection, "ec2", launch.group.region, attempts=1)  # botocore would retry a stock-out
+        return list(once.run_instances(**request)["Instances"])
+
+
+def default_image(connection: Connection, region: str, architecture: str = "x86_64") -> str:
+    with translated():
+        parameter = auth.client(connection, "ssm", region).get_parameter(Name=IMAGE_PARAMETER.format(architecture))
+    return str(parameter["Parameter"]["Value"])
+
+
+def tag_specifications(tags: dict[str, str], *kinds: str) -> list[dict[str, Any]]:
+    return [{"ResourceType": kind, "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]} for kind in kinds]
+
+
+def _request(connection: Connection, launch: Launch) -> dict[str, Any]:
+    group, spot = launch.group, launch.group.market == "spot"
+    subnets = regions.subnets(connection, group.region)
+    if not subnets:
+        raise NoQuota(regions.no_subnet(group.region, group.region), scope="region")
+    if group.zone not in subnets:
+        raise NoCapacity(regions.no_subnet(group.region, group.zone), bench_seconds=calls.DAY)
+    subnet = subnets[group.zone]
+    image = _image(connection, launch)
+    root = next(each for each in image["BlockDeviceMappings"] if each["DeviceName"] == image["RootDeviceName"])
+    root_disk = {"VolumeSize": max(launch.disk_gb, root["Ebs"]["VolumeSize"]), "VolumeType": "gp3"}
+    root_disk |= DISK_SPEED.get(launch.disk_tier or "", {})
+    tagged = ["instance", "volume", "network-interface", *(["spot-instances-request"] if spot else [])]
+    request: dict[str, Any] = {
+        "ClientToken": group.key,
+        "ImageId": image["ImageId"],
+        "InstanceType": launch.listing.instance_type,
+        "MinCount": group.size,
+        "MaxCount": group.size,
+        "UserData": booting.user_data(launch, power_off_at_limit=True),
+        "InstanceInitiatedShutdownBehavior": "stop" if launch.stoppable and not spot else "terminate",
+        "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2},
+        "TagSpecifications": tag_specifications({"Name": group.key} | booting.tags(connection, launch), *tagged),
+        "BlockDeviceMappings": [
+            {
+                "DeviceName": each["DeviceName"],
+                "Ebs": {"DeleteOnTermination": True, **(root_disk if each is root else {})},
+            }
+            for each in image["BlockDeviceMappings"]
+            if "Ebs" in each
+        ],
+        "NetworkInterfaces": [
+            {
+                "DeviceIndex": 0,
+                "SubnetId": subnet["SubnetId"],
+                "Groups": [_security_group(connection, launch, subnet["VpcId"])],
+                "AssociatePublicIpAddress": True,
+                "DeleteOnTermination": True,
+            }
+        ],
+    }
+    if spot:
+        options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+        request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
+    if launch.identity:
+        request["IamInstanceProfile"] = {"Arn" if launch.identity.startswith("arn:") else "Name": launch.identity}
+    if launch.needs_ssh:
+        request["KeyName"] = booting.key_name(launch.ssh_public_key)
+        with tolerating("InvalidKeyPair.Duplicate"):
+            ec2 = auth.client(connection, "ec2", group.region)
+            ec2.import_key_pair(KeyName=request["KeyName"], PublicKeyMaterial=launch.ssh_public_key.encode())
+    return request
+
+
+def _image(connection: Connection, launch: Launch) -> dict[str, Any]:
+    region = launch.group.region
+    architecture = "arm64" if launch.listing.accelerator == "T4G" else "x86_64"
+    name = booting.image(connection, launch) or default_image(connection, region, architecture)
+    if name.startswith("/"):  # an SSM parameter, which unlike an image's id can hold in every region
+        name = auth.client(connection, "ssm", region).get_parameter(Name=name)["Parameter"]["Value"]
+    with tolerating("InvalidAMIID.NotFound", "InvalidAMIID.Malformed"):
+        for image in auth.client(connection, "ec2", region).describe_images(ImageIds=[name])["Images"]:
+            return dict(image)
+    raise BadRequest(f"AWS has no image {name} in {region}. An image belongs to one region: name that in the task.")
+
+
+def _security_group(connection: Connection, launch: Launch, vpc: str) -> str:
+    """Free, and shared by the installation's nodes: they reach each other, and only a tunnel's port is open."""
+    region, ec2 = launch.group.region, auth.client(connection, "ec2", launch.group.region)
+    name = f"skyfare-{connection.installation}" + ("-ssh" if launch.needs_ssh else "")
+
+    def find() -> Any:
+        filters = {"group-name": name, "vpc-id": vpc}
+        return regions.describe(connection, region, "describe_security_groups", "SecurityGroups", filters)
+
+    if not (found := find()):
+        with tolerating("InvalidGroup.Duplicate"):
+            tags = tag_specifications({INSTALLATION_TAG: connection.installation}, "security-group")
+            ec2.create_security_group(GroupName=name, Description="Skyfare nodes", VpcId=vpc, TagSpecifications=tags)
+        found = calls.wait_for(find, 60, "the new security group")
+    group_id = str(found[0]["GroupId"])
+    if not found[0]["IpPermissions"]:
+        rules: list[dict[str, Any]] = [{"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group_id}]}]
+        if launch.needs_ssh:
+            rules.append({"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]})
+        with tolerating("InvalidPermission.Duplicate"):
+            ec2.authorize_security_group_ingress(GroupId=group_id, IpPermissions=rules)
+    return group_id

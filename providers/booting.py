@@ -1,0 +1,36 @@
+"""What a machine is given at launch on any cloud: tags, an SSH key and its boot script."""
+
+import hashlib
+import math
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+
+from providers.base import ATTEMPT_TAG, INSTALLATION_TAG, Connection, Launch
+
+
+def tags(connection: Connection, launch: Launch) -> dict[str, str]:
+    return {**launch.labels, INSTALLATION_TAG: connection.installation, ATTEMPT_TAG: launch.group.key}
+
+
+def image(connection: Connection, launch: Launch) -> str | None:
+    """The task's own image, else the account's for this GPU, else the account's for all."""
+    images = connection.settings.get("images", {})
+    return launch.image or images.get(launch.listing.accelerator) or images.get("default")
+
+
+def key_name(public_key: str) -> str:
+    return "skyfare-" + hashlib.sha256(public_key.encode()).hexdigest()[:16]
+
+
+def user_data(launch: Launch, *, power_off_at_limit: bool = False) -> str:
+    """The boot script for cloud-init. The same launch always gives the same text, as AWS's idempotency needs."""
+    scripts = {"skyfare": launch.boot_script}
+    if power_off_at_limit and launch.max_run_seconds:
+        # cloud-init runs scripts in the order of their names.
+        scripts["0-time-limit"] = f"#!/bin/sh\nshutdown -P +{math.ceil(launch.max_run_seconds / 60)}\n"
+    message = MIMEMultipart(boundary="==skyfare-part==")
+    for name, script in scripts.items():
+        part = MIMEText(script, "x-shellscript-per-boot" if launch.stoppable else "x-shellscript")
+        part.add_header("Content-Disposition", "attachment", filename=name)
+        message.attach(part)
+    return message.as_string()

@@ -1,0 +1,90 @@
+"""Ways of calling a cloud that all four need."""
+
+import logging
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from providers.base import PriceList
+from providers.errors import BadCredentials, OutcomeUnknown, ProviderError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+DAY = 86400
+UNEXPECTED_REPLY = (LookupError, ValueError, TypeError, ArithmeticError)
+_kept: dict[Hashable, tuple[float, Any]] = {}
+
+
+def each_region(regions: Iterable[str], read: Callable[[str], Iterable[T]]) -> tuple[list[T], list[str]]:
+    """What the regions gave, and why the others gave nothing. Raises only if all refuse the credentials."""
+    with ThreadPoolExecutor(8) as pool:
+        readings = {region: pool.submit(lambda name: list(read(name)), region) for region in sorted(set(regions))}
+    found: list[T] = []
+    failures: dict[str, Exception] = {}
+    for region, reading in readings.items():
+        try:
+            found += reading.result()
+        except (ProviderError, *UNEXPECTED_REPLY) as error:
+            failures[region] = error
+    refusals = [error for error in failures.values() if isinstance(error, BadCredentials)]
+    if refusals and len(refusals) == len(readings):
+        raise refusals[0]
+    return found, [f"{region}: {error}" for region, error in failures.items()]
+
+
+def whole_or_nothing(read: Callable[[], PriceList]) -> PriceList:
+    """A walk that breaks is a problem to show, never a shorter list."""
+    try:
+        return read()
+    except BadCredentials:
+        raise
+    except ProviderError as error:
+        return PriceList(problems=[str(error)])
+    except UNEXPECTED_REPLY as error:
+        return PriceList(problems=[f"The price list is not in the shape we know: {error!r}"])
+
+
+@contextmanager
+def optional(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ProviderError, *UNEXPECTED_REPLY) as error:
+        log.info("Carrying on without %s: %s", what, error)
+
+
+def kept(key: Hashable, seconds: float, read: Callable[[], T]) -> T:
+    """A slow-moving answer, kept in this process. The last good one outlives a failed refresh."""
+    if key not in _kept:
+        _kept[key] = time.monotonic(), read()
+    elif time.monotonic() - _kept[key][0] > seconds:
+        with optional("a fresh copy"):
+            _kept[key] = time.monotonic(), read()
+    answer: T = _kept[key][1]
+    return answer
+
+
+def wait_for(look: Callable[[], T | None], seconds: float, what: str) -> T:
+    """Looks until there is an answer, at most every five seconds after the first few."""
+    deadline, pause = time.monotonic() + seconds, 0.1
+    while not (answer := look()):
+        if time.monotonic() > deadline:
+            raise OutcomeUnknown(f"Gave up waiting for {what} after {seconds:.0f} s.")
+        time.sleep(pause)
+        pause = min(pause * 2, 5)
+    return answer
+
+
+@contextmanager
+def all_or_none(terminate: Callable[[], bool]) -> Iterator[None]:
+    """Takes back what a refused launch left. An unknown outcome is left alone, since it may be a whole group."""
+    try:
+        yield
+    except OutcomeUnknown:
+        raise
+    except ProviderError:
+        with suppress(ProviderError):  # the reconciler terminates after any failed launch, until it is confirmed
+            terminate()
+        raise

@@ -1,0 +1,121 @@
+"""Creating Compute Engine instances: one by insert, several by a bulk insert that Google makes all or nothing."""
+
+import re
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from google.api_core.exceptions import Conflict
+
+from providers import booting, calls
+from providers.base import Connection, Launch
+from providers.gcp import auth, compute, prices
+from providers.gcp.errors import translated
+
+SSH_USER = "skyfare"
+IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
+IMAGE_GB = 100
+NOTICE_SECONDS = 120  # unless we ask, there is none
+RUN_SECONDS = (30, 120 * calls.DAY)
+
+
+def insert(connection: Connection, launch: Launch) -> None:
+    group, instances = launch.group, compute.client(connection, "Instances")
+    request: dict[str, Any] = {
+        "project": auth.project(connection),
+        "zone": group.zone,
+        "request_id": str(uuid.uuid5(uuid.NAMESPACE_OID, f"{connection.installation}/{group.key}")),
+    }
+    _open_firewall(connection, launch)
+    with translated(), suppress(Conflict):  # the names are ours alone, so they were made by an earlier try
+        if group.size == 1:
+            body = _properties(connection, launch, f"zones/{group.zone}/{{}}/") | {"name": group.machine_name(0)}
+            operation = instances.insert_unary(request=request | {"instance_resource": body}, **compute.BRIEF)
+        else:
+            request["bulk_insert_instance_resource_resource"] = {
+                "count": group.size,
+                "min_count": group.size,
+                "per_instance_properties": {group.machine_name(index): {} for index in range(group.size)},
+                "instance_properties": _properties(connection, launch, ""),
+            }
+            operation = instances.bulk_insert_unary(request=request, **compute.BRIEF)
+        compute.finish(connection, group.zone, operation)
+
+
+def network(connection: Connection) -> str:
+    name = connection.settings.get("network", "default")
+    return str(name if "/" in name else f"projects/{auth.project(connection)}/global/networks/{name}")
+
+
+def _properties(connection: Connection, launch: Launch, path: str) -> dict[str, Any]:
+    """`path` prefixes a type's name: a single insert wants it as a URL, a bulk insert bare."""
+    listing = launch.listing
+    machine_type, _, attached = listing.instance_type.partition("+")
+    labels = {_label(key, key=True): _label(value) for key, value in booting.tags(connection, launch).items()}
+    disk_type = prices.boot_disk_type(machine_type)
+    if disk_type == "pd-balanced" and launch.disk_tier in ("high", "ultra", "best"):
+        disk_type = "pd-ssd"
+    metadata = {"startup-script": launch.boot_script}
+    if launch.needs_ssh:
+        metadata |= {"ssh-keys": f"{SSH_USER}:{launch.ssh_public_key}", "enable-oslogin": "FALSE"}
+    interface = {"network": network(connection), "nic_type": "GVNIC", "access_configs": [{"type_": "ONE_TO_ONE_NAT"}]}
+    if subnet := connection.settings.get("subnets", {}).get(listing.region):
+        interface["subnetwork"] = subnet[0] if "/" in subnet[0] else f"regions/{listing.region}/subnetworks/{subnet[0]}"
+    disk = {
+        "source_image": booting.image(connection, launch) or IMAGE,
+        "disk_size_gb": max(launch.disk_gb, IMAGE_GB),
+        "disk_type": path.format("diskTypes") + disk_type,
+        "labels": labels,
+    }
+    properties: dict[str, Any] = {
+        "machine_type": path.format("machineTypes") + machine_type,
+        "labels": labels,
+        "tags": {
+            "items": [_network_tag(connection), *([_network_tag(connection, "-ssh")] if launch.needs_ssh else [])]
+        },
+        "scheduling": _scheduling(launch),
+        "disks": [{"boot": True, "auto_delete": True, "initialize_params": disk}],
+        "network_interfaces": [interface],
+        "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
+    }
+    if attached:
+        card = path.format("acceleratorTypes") + prices.ATTACHED[listing.accelerator]
+        properties["guest_accelerators"] = [{"accelerator_type": card, "accelerator_count": listing.count}]
+    if launch.identity:
+        properties["service_accounts"] = [{"email": launch.identity, "scopes": auth.SCOPES}]
+    return properties
+
+
+def _scheduling(launch: Launch) -> dict[str, Any]:
+    scheduling: dict[str, Any] = {"on_host_maintenance": "TERMINATE", "automatic_restart": False}
+    if launch.group.market == "spot":
+        scheduling |= {"provisioning_model": "SPOT", "preemption_notice_duration": {"seconds": NOTICE_SECONDS}}
+    if launch.max_run_seconds and launch.max_run_seconds <= RUN_SECONDS[1]:
+        scheduling["max_run_duration"] = {"seconds": max(launch.max_run_seconds, RUN_SECONDS[0])}
+    if launch.group.market == "spot" or "max_run_duration" in scheduling:
+        scheduling["instance_termination_action"] = "DELETE"  # the default leaves a billed disk
+    return scheduling
+
+
+def _open_firewall(connection: Connection, launch: Launch) -> None:
+    """Optional, since an untouched default network allows both already."""
+    ours, rules = _network_tag(connection), {}
+    if launch.group.size > 1:
+        rules[ours] = {"source_tags": [ours], "allowed": [{"I_p_protocol": "all"}]}
+    if launch.needs_ssh:
+        ssh = {"source_ranges": ["0.0.0.0/0"], "allowed": [{"I_p_protocol": "tcp", "ports": ["22"]}]}
+        rules[_network_tag(connection, "-ssh")] = ssh
+    for tag, rule in rules.items():
+        with calls.optional("a GCP firewall rule"), translated(), suppress(Conflict):
+            body = rule | {"name": tag, "network": network(connection), "target_tags": [tag]}
+            firewalls = compute.client(connection, "Firewalls")
+            firewalls.insert_unary(project=auth.project(connection), firewall_resource=body, **compute.BRIEF)
+
+
+def _network_tag(connection: Connection, suffix: str = "") -> str:
+    return f"skyfare-{connection.installation}{suffix}"
+
+
+def _label(text: str, *, key: bool = False) -> str:
+    label = re.sub(r"[^a-z0-9_-]", "-", text.lower())
+    return (f"x{label}" if key and not label[:1].isalpha() else label)[:63]

@@ -1,0 +1,49 @@
+"""A provider joined to its stand-in, with short ways to launch on it."""
+
+import importlib
+import time
+import uuid
+from functools import cache
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
+
+from providers.base import Group, Launch
+from providers.registry import package_for
+from tests.standins import STAND_INS
+
+PUBLIC_KEY = (
+    ed25519.Ed25519PrivateKey.generate()
+    .public_key()
+    .public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+    .decode()
+)
+
+
+def connect(connection):
+    return importlib.import_module(f"{package_for(connection.cloud)}.provider").connect(connection)
+
+
+@cache
+def catalog(name):
+    with STAND_INS[name]() as cloud:
+        prices = connect(cloud.connection()).catalog()
+    assert not prices.problems, prices.problems
+    return prices.listings
+
+
+def offers(listings, **wanted):
+    return [each for each in listings if all(getattr(each, name) == value for name, value in wanted.items())]
+
+
+def launch_of(listing, size=1, **more):
+    group = Group(f"sky-{uuid.uuid4().hex[:12]}", listing.region, listing.zone, size, listing.market)
+    return Launch(group, listing, **{"boot_script": "#!/bin/sh\nsleep 300\n", "ssh_public_key": PUBLIC_KEY} | more)
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (answer := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return answer

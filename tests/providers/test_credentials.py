@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from skyfare import credentials
+from skyfare.credentials.reading import decode
+
+AWS = {"access_key_id": "AKIAEXAMPLE", "secret_access_key": "abc/def+HUSH"}
+AZURE = {"tenant_id": "t", "client_id": "c", "client_secret": "x~HUSH", "subscription_id": "s"}
+GCP_KEY = {"type": "service_account", "project_id": "p", "client_email": "a@p.example", "private_key": "HUSH"}
+
+
+@pytest.mark.parametrize(
+    ("cloud", "text", "expected"),
+    [
+        ("aws", "AKIAEXAMPLE abc/def+HUSH\n", AWS),
+        ("aws", '{"AccessKey": {"AccessKeyId": "AKIAEXAMPLE", "SecretAccessKey": "abc/def+HUSH"}}', AWS),
+        ("aws", "\ufeffAccess key ID,Secret access key\r\nAKIAEXAMPLE,abc/def+HUSH\r\n", AWS),
+        ("aws", "[default]\r\naws_access_key_id = AKIAEXAMPLE\r\naws_secret_access_key=abc/def+HUSH\r\n", AWS),
+        (
+            "aws",
+            'export AWS_ACCESS_KEY_ID="AKIAEXAMPLE"\nexport AWS_SECRET_ACCESS_KEY=abc/def+HUSH\n'
+            "$Env:AWS_SESSION_TOKEN='t=='",
+            AWS | {"session_token": "t=="},
+        ),
+        ("gcp", json.dumps(GCP_KEY, indent=2), {"key": GCP_KEY, "project": "p"}),
+        (
+            "azure",
+            'WARNING: secret\n{"clientId": "c", "clientSecret": "x~HUSH", "tenantId": "t", "subscriptionId": "s"}',
+            AZURE,
+        ),
+        ("lambda", " secret_a.HUSH\n", {"api_key": "secret_a.HUSH"}),
+        ("lambda", "api_key = secret_a.HUSH", {"api_key": "secret_a.HUSH"}),
+    ],
+)
+def test_credentials_are_read_as_the_clouds_hand_them_out(cloud, text, expected):
+    assert credentials.parse(cloud, text) == expected
+    assert credentials.parse(cloud, decode(text.encode("utf-16"))) == expected
+    assert credentials.parse(cloud, expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("cloud", "given", "says"),
+    [
+        ("aws", "HUSH", "not an AWS key"),
+        ("aws", {"access_key_id": "A", "secret_access_key": ["HUSH"]}, "secret_access_key holds"),
+        ("gcp", json.dumps(GCP_KEY)[:-5], "not a GCP key"),
+        ("gcp", json.dumps(GCP_KEY | {"type": "external_account"}), "not a GCP key"),
+        ("gcp", json.dumps(GCP_KEY | {"project_id": ""}), "--project"),
+        ("azure", '{"appId": "c", "password": "HUSH", "tenant": "t"}', "--subscription"),
+        ("azure", "", "no tenant_id"),
+        ("lambda", "secret\nHUSH", "Copy it again"),
+    ],
+)
+def test_what_cannot_be_used_is_explained_and_never_quoted(cloud, given, says):
+    with pytest.raises(credentials.Unusable, match=says) as refusal:
+        credentials.parse(cloud, given)
+    assert "HUSH" not in str(refusal.value)
+
+
+def test_existing_credentials_are_found_in_the_order_that_the_clouds_tools_use(tmp_path):
+    user = {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "HUSH"}
+    for name, text in {
+        ".aws/credentials": "[default]\naws_access_key_id=A\naws_secret_access_key=50%\n[half]\naws_access_key_id=B",
+        ".aws/config": "[profile work]\nsso_session = firm\n[sso-session firm]\nsso_start_url = x",
+        ".config/gcloud/application_default_credentials.json": json.dumps(user),
+        ".config/gcloud/configurations/config_default": "[core]\nproject = mine",
+        ".azure/azureProfile.json": "\ufeff"
+        + json.dumps({"subscriptions": [{"id": "x"}, {"id": "s", "isDefault": 1}]}),
+        ".azure/service_principal_entries.json": '[{"client_id": "c", "tenant": "t", "client_secret": "x~HUSH"}]',
+        ".lambda_cloud/lambda_keys": "api_key = k",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    environ = {f"AWS_{name.upper()}": value for name, value in AWS.items()} | {"AWS_PROFILE": "work"}
+    found = {cloud: credentials.find(cloud, environ, tmp_path) for cloud in credentials.CLOUDS}
+    assert {cloud: [each.credentials for each in found[cloud]] for cloud in found} == {
+        "aws": [AWS, {"profile": "work"}, {"access_key_id": "A", "secret_access_key": "50%"}],
+        "gcp": [{"key": user, "project": "mine"}],
+        "azure": [AZURE],
+        "lambda": [{"api_key": "k"}],
+    }
+    assert "HUSH" not in repr(found)
+    assert not any(credentials.find(cloud, {}, tmp_path / "nobody") for cloud in credentials.CLOUDS)
