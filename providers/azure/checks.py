@@ -12,7 +12,7 @@ from providers.azure.errors import ASSIGN_ROLE, RAISE_QUOTA, translated
 from providers.base import Connection, Finding
 from providers.errors import ProviderError
 
-OPTIONAL = ("Microsoft.ManagedIdentity/", "Microsoft.Storage/", "Microsoft.CostManagement/")
+OPTIONAL = "Microsoft.ManagedIdentity/"
 # Every region takes two slow calls, so unless the account names its own we look where most GPUs are.
 MAIN_REGIONS = ("eastus", "eastus2", "southcentralus", "westus2", "westus3", "westeurope")
 

@@ -7,7 +7,6 @@ from typing import Any
 from google.api_core.exceptions import from_http_response
 from google.auth.credentials import Credentials
 from google.auth.transport.requests import AuthorizedSession
-from google.oauth2 import credentials as user_account
 from google.oauth2 import service_account
 
 from providers.base import Connection
@@ -45,8 +44,6 @@ def _credentials(key: str, token_url: str) -> Credentials:
     # A key names where to sign in. We choose that ourselves, so a pasted key cannot point the server elsewhere.
     info = json.loads(key) | {"token_uri": token_url}
     try:
-        if info.get("type") == "authorized_user":
-            return user_account.Credentials.from_authorized_user_info(info).with_token_uri(token_url)
         return service_account.Credentials.from_service_account_info(info, scopes=SCOPES)
     except (ValueError, TypeError):
         raise BadCredentials("The GCP key is damaged. Make a new one, then run `skyfare clouds connect gcp`.") from None

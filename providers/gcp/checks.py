@@ -15,7 +15,7 @@ from providers.gcp.errors import GRANT_ROLE, RAISE_QUOTA, translated
 
 OPTIONAL = (
     "compute.advice.", "compute.firewalls.", "compute.networks.", "compute.projects.", "compute.regions.",
-    "compute.instances.setServiceAccount", "storage.", "bigquery.",
+    "compute.instances.setServiceAccount",
 )  # fmt: skip
 
 
@@ -25,7 +25,7 @@ def check(connection: Connection) -> list[Finding]:
             auth.credentials(connection).refresh(Request())
     except ProviderError as error:
         return [Finding("credentials", False, str(error))]
-    who = connection.credentials["key"].get("client_email", "a user")
+    who = connection.credentials["key"]["client_email"]
     findings = [Finding("credentials", True, f"{who} in project {auth.project(connection)}")]
     for name, look in (("permissions", _permissions), ("prices", _prices), ("network", _network)):
         try:

@@ -44,8 +44,9 @@ def test_credentials_are_read_as_the_clouds_hand_them_out(cloud, text, expected)
     [
         ("aws", "HUSH", "not an AWS key"),
         ("aws", {"access_key_id": "A", "secret_access_key": ["HUSH"]}, "secret_access_key holds"),
-        ("gcp", json.dumps(GCP_KEY)[:-5], "not a GCP key"),
-        ("gcp", json.dumps(GCP_KEY | {"type": "external_account"}), "not a GCP key"),
+        ("gcp", json.dumps(GCP_KEY)[:-5], "not a service account's key"),
+        ("gcp", json.dumps(GCP_KEY | {"type": "authorized_user"}), "not a service account's key"),
+        ("gcp", json.dumps(GCP_KEY | {"private_key": ""}), "no private_key"),
         ("gcp", json.dumps(GCP_KEY | {"project_id": ""}), "--project"),
         ("azure", '{"appId": "c", "password": "HUSH", "tenant": "t"}', "--subscription"),
         ("azure", "", "no tenant_id"),
@@ -59,12 +60,10 @@ def test_what_cannot_be_used_is_explained_and_never_quoted(cloud, given, says):
 
 
 def test_existing_credentials_are_found_in_the_order_that_the_clouds_tools_use(tmp_path):
-    user = {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "HUSH"}
     for name, text in {
         ".aws/credentials": "[default]\naws_access_key_id=A\naws_secret_access_key=50%\n[half]\naws_access_key_id=B",
         ".aws/config": "[profile work]\nsso_session = firm\n[sso-session firm]\nsso_start_url = x",
-        ".config/gcloud/application_default_credentials.json": json.dumps(user),
-        ".config/gcloud/configurations/config_default": "[core]\nproject = mine",
+        ".config/gcloud/application_default_credentials.json": json.dumps(GCP_KEY),
         ".azure/azureProfile.json": "\ufeff"
         + json.dumps({"subscriptions": [{"id": "x"}, {"id": "s", "isDefault": 1}]}),
         ".azure/service_principal_entries.json": '[{"client_id": "c", "tenant": "t", "client_secret": "x~HUSH"}]',
@@ -76,7 +75,7 @@ def test_existing_credentials_are_found_in_the_order_that_the_clouds_tools_use(t
     found = {cloud: credentials.find(cloud, environ, tmp_path) for cloud in credentials.CLOUDS}
     assert {cloud: [each.credentials for each in found[cloud]] for cloud in found} == {
         "aws": [AWS, {"profile": "work"}, {"access_key_id": "A", "secret_access_key": "50%"}],
-        "gcp": [{"key": user, "project": "mine"}],
+        "gcp": [{"key": GCP_KEY, "project": "p"}],
         "azure": [AZURE],
         "lambda": [{"api_key": "k"}],
     }

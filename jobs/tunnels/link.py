@@ -1,0 +1,69 @@
+"""One reverse SSH tunnel: a port on a node's loopback that leads to this server. It takes no thread and no process."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import asyncssh
+
+RETRY_SECONDS = 3
+
+# After a laptop has slept, the node's sshd still holds the port for the dead session. So each session leaves its pid.
+REMEMBER = 'echo "$PPID" > /tmp/skyfare-tunnel-{port}'
+EVICT = 'old=$(cat /tmp/skyfare-tunnel-{port}) && grep -q ^sshd "/proc/$old/comm" && kill "$old"'
+
+
+@dataclass
+class Link:
+    address: str
+    user: str
+    node_port: int
+    host_key: str = ""  # empty until the first connection; after that no other key is accepted
+    ssh_port: int = 22
+
+
+async def hold(link: Link, private_key: str, server_port: int, note: Callable[[str], Awaitable[None]]) -> None:
+    """Keeps the tunnel open until cancelled. `note` hears each new problem, and an empty one when it is open."""
+    key, last = asyncssh.import_private_key(private_key), None
+
+    async def tell(problem: str) -> None:
+        nonlocal last
+        if problem != last:
+            await note(last := problem)
+
+    while True:
+        try:
+            async with await _connect(link, key) as ssh:
+                if host_key := ssh.get_server_host_key():
+                    link.host_key = host_key.export_public_key().decode().strip()
+                await _forward(ssh, link.node_port, server_port)
+                await tell("")
+                await ssh.wait_closed()
+                await tell(f"SSH to {link.address}: the connection dropped")
+        except (OSError, asyncssh.Error, asyncssh.ChannelListenError) as error:
+            await tell(f"SSH to {link.address}: {str(error) or 'no answer'}")
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _connect(link: Link, key: asyncssh.SSHKey) -> asyncssh.SSHClientConnection:
+    return await asyncssh.connect(
+        link.address,
+        link.ssh_port,
+        username=link.user,
+        client_keys=[key],
+        known_hosts=([asyncssh.import_public_key(link.host_key)], [], []) if link.host_key else None,
+        config=None,  # nothing of the operator's own SSH set-up applies, and none of their keys is offered
+        agent_path=None,
+        preferred_auth="publickey",
+        connect_timeout=20,
+        keepalive_interval=10,
+    )
+
+
+async def _forward(ssh: asyncssh.SSHClientConnection, node_port: int, server_port: int) -> None:
+    try:
+        await ssh.forward_remote_port("127.0.0.1", node_port, "127.0.0.1", server_port)
+    except asyncssh.ChannelListenError:
+        await ssh.run(EVICT.format(port=node_port), timeout=20)
+        raise
+    await ssh.run(REMEMBER.format(port=node_port), timeout=20)
