@@ -1,5 +1,6 @@
 """Ways of calling a cloud that all four need."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -7,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from providers.base import PriceList
-from providers.errors import BadCredentials, OutcomeUnknown, ProviderError
+from providers.base import Connection, PriceList
+from providers.errors import BadCredentials, NoCapacity, OutcomeUnknown, ProviderError, Throttled
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 DAY = 86400
+SIGNAL_SECONDS = 600  # between readings of quotas and scores
 UNEXPECTED_REPLY = (LookupError, ValueError, TypeError, ArithmeticError)
 _kept: dict[Hashable, tuple[float, Any]] = {}
 
@@ -55,8 +57,10 @@ def optional(what: str) -> Iterator[None]:
         log.info("Carrying on without %s: %s", what, error)
 
 
-def kept(key: Hashable, seconds: float, read: Callable[[], T]) -> T:
+def kept(connection: Connection, name: Hashable, seconds: float, read: Callable[[], T]) -> T:
     """A slow-moving answer, kept in this process. The last good one outlives a failed refresh."""
+    account = connection.installation, connection.credentials, connection.settings
+    key = hashlib.sha256(repr(account).encode()).digest(), name
     if key not in _kept:
         _kept[key] = time.monotonic(), read()
     elif time.monotonic() - _kept[key][0] > seconds:
@@ -84,7 +88,10 @@ def all_or_none(terminate: Callable[[], bool]) -> Iterator[None]:
         yield
     except OutcomeUnknown:
         raise
-    except ProviderError:
+    except ProviderError as error:
+        nothing_was_made = False
         with suppress(ProviderError):  # the reconciler terminates after any failed launch, until it is confirmed
-            terminate()
+            nothing_was_made = terminate()
+        if isinstance(error, Throttled) and not nothing_was_made:  # so the key must not be sent again
+            raise NoCapacity(str(error), bench_seconds=int(error.retry_after)) from None
         raise

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import requests
@@ -32,7 +33,8 @@ def read(connection: Connection, known: Sequence[Listing], wanted: Sequence[List
         signals += _bands(connection, known)
     for accelerator in {each.accelerator for each in wanted if each.market == "spot"}:
         with calls.optional("AWS placement scores"):
-            signals += _scores(connection, [each for each in known if each.accelerator == accelerator])
+            ask = partial(_scores, connection, [each for each in known if each.accelerator == accelerator])
+            signals += calls.kept(connection, ("scores", accelerator), calls.SIGNAL_SECONDS, ask)
     return signals
 
 
@@ -58,7 +60,8 @@ def _blocks(connection: Connection, region: str, known: Sequence[Listing]) -> It
     limits = {}
     for family, market in {(each.family, each.market) for each in here}:
         with calls.optional("an AWS quota"):
-            limits[family, market] = quota(connection, region, family, market)
+            ask = partial(quota, connection, region, family, market)
+            limits[family, market] = calls.kept(connection, (region, family, market), calls.SIGNAL_SECONDS, ask)
     for each in {(each.instance_type, each.market): each for each in here}.values():
         limit = limits.get((each.family, each.market), math.inf)
         if limit < each.cpus:
@@ -66,7 +69,7 @@ def _blocks(connection: Connection, region: str, known: Sequence[Listing]) -> It
             fix = raise_quota(region, each.family, each.market, each.cpus)
             yield Signal(region, each.instance_type, each.market, blocked=f"{why} {fix}")
     with calls.optional("AWS subnets"):
-        zones = regions.subnets(connection, region)
+        zones = calls.kept(connection, region, calls.SIGNAL_SECONDS, lambda: set(regions.subnets(connection, region)))
         for each in here:
             if each.zone not in zones:
                 why = regions.no_subnet(region, each.zone)
@@ -88,16 +91,17 @@ def _bands(connection: Connection, known: Sequence[Listing]) -> Iterator[Signal]
             if name.startswith(("g", "p", "m6i."))
         }
 
-    bands = calls.kept(url, calls.DAY, fetch)
+    bands = calls.kept(connection, "advisor", calls.DAY, fetch)
     for pair in {(each.region, each.instance_type) for each in known if each.market == "spot"} & bands.keys():
         yield Signal(*pair, reclaims_per_hour=-math.log(1 - MONTHLY_SHARE_BY_BAND[bands[pair]]) / 730)
 
 
-def _scores(connection: Connection, alike: Sequence[Listing]) -> Iterator[Signal]:
+def _scores(connection: Connection, alike: Sequence[Listing]) -> list[Signal]:
     """One question for each GPU, always the same one, since new shapes of question are rationed by the day."""
     types, places = sorted({each.instance_type for each in alike}), sorted({each.region for each in alike})
     if len(types) < 3:  # AWS scores fewer types low, whatever it has free
-        return
+        return []
+    signals: list[Signal] = []
     question: dict[str, Any] = {"InstanceTypes": types, "TargetCapacity": 1, "SingleAvailabilityZone": True}
     if len(places) <= 10:
         question["RegionNames"] = places
@@ -108,4 +112,5 @@ def _scores(connection: Connection, alike: Sequence[Listing]) -> Iterator[Signal
             names = {zone["ZoneId"]: zone["ZoneName"] for zone in zones}
             for score in scores:
                 if zone := names.get(score["AvailabilityZoneId"]):
-                    yield from (Signal(region, name, zone=zone, obtainability=score["Score"] / 10) for name in types)
+                    signals += [Signal(region, name, zone=zone, obtainability=score["Score"] / 10) for name in types]
+    return signals

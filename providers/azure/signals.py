@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from providers import calls
-from providers.azure import arm, auth, sizes
+from providers.azure import arm, sizes
 from providers.azure.errors import RAISE_QUOTA, translated
 from providers.base import Connection, Listing, Signal
 
@@ -23,7 +23,7 @@ def read(connection: Connection, known: Sequence[Listing], wanted: Sequence[List
     with calls.optional("Azure quotas"):
         signals += calls.each_region((each.region for each in known), lambda name: _blocks(connection, name, known))[0]
     with calls.optional("Azure eviction rates"):
-        rates = calls.kept((auth.credential(connection), "evictions"), calls.DAY, lambda: _eviction_bands(connection))
+        rates = calls.kept(connection, "evictions", calls.DAY, lambda: _eviction_bands(connection))
         for each in known:
             share = HOURLY_SHARE_BY_BAND.get(rates.get((each.region, _full_name(each).lower()), ""))
             if share and each.market == "spot":
@@ -42,7 +42,7 @@ def quotas(connection: Connection, region: str) -> dict[str, int]:
 def _blocks(connection: Connection, region: str, known: Sequence[Listing]) -> Iterator[Signal]:
     here, limits = sizes.in_region(connection, region), {}
     with calls.optional("an Azure region's quotas"):
-        limits = quotas(connection, region)
+        limits = calls.kept(connection, ("quotas", region), calls.SIGNAL_SECONDS, lambda: quotas(connection, region))
     for each in known:
         if each.region != region or each.instance_type not in here:
             continue
@@ -90,7 +90,7 @@ def _scores(connection: Connection, wanted: Sequence[Listing]) -> list[Signal]:
             if each["score"] in OBTAINABILITY
         ]
 
-    return calls.kept((auth.credential(connection), *places, *names), 1200, ask)
+    return calls.kept(connection, (*places, *names), 2 * calls.SIGNAL_SECONDS, ask)
 
 
 def _full_name(listing: Listing) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from providers import calls
-from providers.azure import arm, auth
+from providers.azure import arm
 from providers.azure.errors import translated
 from providers.base import Connection
 from providers.gpu_names import our_name
@@ -54,7 +54,7 @@ def in_region(connection: Connection, region: str) -> dict[str, Size]:
                     found[name] = Size(family(sku["family"]), int(has["vCPUs"]), float(has["MemoryGB"]), " ".join(bars))
         return found
 
-    return calls.kept((auth.credential(connection), auth.subscription(connection), region), calls.DAY / 4, read)
+    return calls.kept(connection, ("sizes", region), calls.DAY / 4, read)
 
 
 def family(written: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from providers import calls
 from providers.base import Connection, Listing, Market, Signal
@@ -27,7 +28,8 @@ def read(connection: Connection, known: Sequence[Listing], wanted: Sequence[List
     spot = {(each.region, each.instance_type): None for each in wanted if each.market == "spot"}
     for region, instance_type in [pair for pair in spot if "+" not in pair[1]][:QUESTIONS_PER_READING]:
         with calls.optional("GCP capacity advice"), translated():
-            signals += _advice(connection, region, instance_type)
+            advice = _advice(connection, region, instance_type)  # which asks nothing until it is listed
+            signals += calls.kept(connection, (region, instance_type), calls.SIGNAL_SECONDS, partial(list, advice))
     return signals
 
 
@@ -53,7 +55,7 @@ def limit(limits: dict[str, float], accelerator: str, market: Market) -> float:
 
 
 def _blocks(connection: Connection, known: Sequence[Listing]) -> Iterator[Signal]:
-    overall, regions = quotas(connection)
+    overall, regions = calls.kept(connection, "quotas", calls.SIGNAL_SECONDS, partial(quotas, connection))
     for each in {(each.region, each.instance_type, each.market): each for each in known}.values():
         here = limit(regions.get(each.region, {}), each.accelerator, each.market)
         if 0 <= overall < each.count:

@@ -32,6 +32,15 @@ def test_a_sold_out_region_stays_listed_as_empty_and_costs_no_launch(cloud):
     assert not cloud.calls["launch"]
 
 
+def test_throttling_half_way_through_a_group_is_not_passed_off_as_nothing_done(cloud):
+    def pace(name, seconds):
+        cloud.faults["throttle"] = len(cloud.alive())
+
+    with pytest.raises(NoCapacity, match="rate-limited"):
+        connect(replace(cloud.connection(), pace=pace)).launch(launch_of(catalog("lambda")[0], 2))
+    assert len(cloud.vms) == 1 and not cloud.leftovers()
+
+
 def test_every_call_waits_its_turn_and_no_reply_leaks_a_token(cloud):
     turns = []
     provider = connect(replace(cloud.connection(), pace=lambda *turn: turns.append(turn)))

@@ -38,6 +38,8 @@ class Azure(Cloud):
         ("POST", f"{SUBSCRIPTION}/providers/Microsoft.Compute/locations/[^/]+/placementScores/spot/generate", "scores"),
         ("GET", f"{SUBSCRIPTION}/providers/Microsoft.Insights/eventtypes/management/values", "activity"),
         ("GET", GROUP, "group"),
+        ("*", f"{GROUP}/providers/Microsoft.Storage/.*", "storage"),
+        ("*", "/(skyfare.*)", "blob"),
         ("GET", f"{GROUP}/providers/Microsoft.Authorization/permissions", "permissions"),
         ("PUT", VM, "create"),
         ("GET", VM, "read"),
@@ -75,11 +77,11 @@ class Azure(Cloud):
         return {"access_token": "granted", "expires_in": 3600}
 
     def admit(self, request, handler, match):
-        if handler in ("token", "retail"):
+        if handler in ("token", "retail", "blob"):
             return
         if request.authorization.token != "granted":
             raise Refusal(401, "InvalidAuthenticationToken", "The access token is invalid.")
-        if request.method != "GET" and request.path.startswith(GROUP):
+        if request.method != "GET" and request.path.startswith(GROUP) and handler != "storage":
             kind = "/".join(request.path.split("/")[6:8])
             verb = {"PUT": "write", "DELETE": "delete"}.get(request.method) or f"{match[2]}/action"
             if f"{kind}/{verb}" not in self.allowed - self.denied:
@@ -141,6 +143,9 @@ class Azure(Cloud):
 
     def group(self, request):
         return {"properties": {"provisioningState": "Succeeded"}}
+
+    def storage(self, request):
+        return self.group(request) | {"keys": [{"value": "c3RhbmRpbg=="}]}
 
     def permissions(self, request):
         return {"value": [{"actions": ["Microsoft.*"], "notActions": sorted(self.denied)}]}

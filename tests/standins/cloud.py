@@ -74,7 +74,7 @@ class Cloud:
         self.launches.set()
         self.lock = threading.RLock()
         self.installation = uuid.uuid4().hex[:8]
-        self.node_env = {}
+        self.node_env, self.objects = {}, {}
         self.server = make_server("127.0.0.1", 0, self.wsgi, threaded=True, request_handler=Quiet)
         self.url = f"http://127.0.0.1:{self.server.port}"
         self.settings = {"endpoint": self.url, "regions": list(self.regions), "settle_seconds": 2}
@@ -186,9 +186,19 @@ class Cloud:
                 environ["werkzeug.socket"].shutdown(2)
         return (reply if isinstance(reply, Response) else as_json(reply))(environ, start_response)
 
+    def blob(self, request, path):
+        """Just enough of a bucket for checkpoints; tests/buckets/ has the strict ones."""
+        if request.method == "PUT":
+            self.objects[path] = request.get_data()
+        if path not in self.objects:
+            return Response(status=404)
+        body = self.objects.pop(path) if request.method == "DELETE" else self.objects[path]
+        headers = {"ETag": '"1"', "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+        return Response(body if request.method in ("GET", "HEAD") else b"", headers=headers)
+
     def answer(self, request):
         for method, pattern, handler in self.routes:
-            if request.method == method and (match := re.fullmatch(pattern, request.path, re.IGNORECASE)):
+            if method in (request.method, "*") and (match := re.fullmatch(pattern, request.path, re.IGNORECASE)):
                 self.calls[handler] += 1
                 self.admit(request, handler, match)
                 return getattr(self, handler)(request, *match.groups())

@@ -70,6 +70,8 @@ class Gcp(Cloud):
     regions = ("us-central1", "us-east1")
     routes = (
         ("POST", "/token", "token"),
+        ("POST", "/storage/v1/b", "make_bucket"),
+        ("*", "/(skyfare-.*)", "blob"),
         ("GET", "/v1/services/6F81-5844-456A/skus", "catalog"),
         ("POST", "/v1/projects/standin:testIamPermissions", "permissions"),
         ("GET", "/compute/v1/projects/standin", "project"),
@@ -119,7 +121,7 @@ class Gcp(Cloud):
         return {"access_token": "granted", "expires_in": 3600}
 
     def admit(self, request, handler, match):
-        if handler == "token":
+        if handler in ("token", "blob"):
             return
         if request.authorization.token != "granted" and not self.signed_by_us(request.authorization.token):
             raise Refusal(401, "authError", "Request had invalid authentication credentials.")
@@ -143,6 +145,9 @@ class Gcp(Cloud):
             "skus": self.skus[start : start + 20],
             "nextPageToken": str(start + 20) if self.skus[start + 20 :] else "",
         }
+
+    def make_bucket(self, request):
+        return request.json
 
     def permissions(self, request):
         return {"permissions": sorted(set(request.json["permissions"]) & (self.allowed - self.denied))}
