@@ -147,7 +147,6 @@ class Provider(Protocol):
     """Methods raise only `providers.errors`, and keep nothing in memory that another worker would need."""
 
     can_stop: bool
-    ssh_user: str
     settle_seconds: int  # how long after a launch call its machines may still be missing from `machines`
 
     def catalog(self) -> PriceList:

@@ -2,10 +2,16 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
+from typing import Any
 
 from providers.base import ATTEMPT_TAG, INSTALLATION_TAG, Connection, Launch
+
+
+def ssh_user(settings: Mapping[str, Any]) -> str:
+    return str(settings.get("ssh_user", "ubuntu"))
 
 
 def tags(connection: Connection, launch: Launch) -> dict[str, str]:

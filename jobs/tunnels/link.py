@@ -22,9 +22,9 @@ class Link:
     ssh_port: int = 22
 
 
-async def hold(link: Link, private_key: str, server_port: int, note: Callable[[str], Awaitable[None]]) -> None:
+async def hold(link: Link, private_keys: list[bytes], server_port: int, note: Callable[[str], Awaitable[None]]) -> None:
     """Keeps the tunnel open until cancelled. `note` hears each new problem, and an empty one when it is open."""
-    key, last = asyncssh.import_private_key(private_key), None
+    keys, last = [asyncssh.import_private_key(each) for each in private_keys], None
 
     async def tell(problem: str) -> None:
         nonlocal last
@@ -33,7 +33,7 @@ async def hold(link: Link, private_key: str, server_port: int, note: Callable[[s
 
     while True:
         try:
-            async with await _connect(link, key) as ssh:
+            async with await _connect(link, keys) as ssh:
                 if host_key := ssh.get_server_host_key():
                     link.host_key = host_key.export_public_key().decode().strip()
                 await _forward(ssh, link.node_port, server_port)
@@ -45,12 +45,12 @@ async def hold(link: Link, private_key: str, server_port: int, note: Callable[[s
         await asyncio.sleep(RETRY_SECONDS)
 
 
-async def _connect(link: Link, key: asyncssh.SSHKey) -> asyncssh.SSHClientConnection:
+async def _connect(link: Link, keys: list[asyncssh.SSHKey]) -> asyncssh.SSHClientConnection:
     return await asyncssh.connect(
         link.address,
         link.ssh_port,
         username=link.user,
-        client_keys=[key],
+        client_keys=keys,
         known_hosts=([asyncssh.import_public_key(link.host_key)], [], []) if link.host_key else None,
         config=None,  # nothing of the operator's own SSH set-up applies, and none of their keys is offered
         agent_path=None,

@@ -10,7 +10,6 @@ class Aws:
     connection: Connection
     settle_seconds: int
     can_stop: bool = True
-    ssh_user: str = "ubuntu"
 
     def catalog(self) -> PriceList:
         return prices.catalog(self.connection)

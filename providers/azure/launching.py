@@ -10,7 +10,6 @@ from providers.azure.errors import translated
 from providers.base import Connection, Launch
 from providers.errors import BadRequest
 
-SSH_USER = "skyfare"
 IMAGE = "microsoft-dsvm:ubuntu-hpc:2204:latest"
 IMAGE_GB = 64
 
@@ -42,7 +41,8 @@ def _body(connection: Connection, launch: Launch, name: str, subnet: str, guard:
             {"name": "ip", "properties": {"subnet": {"id": subnet}, "publicIPAddressConfiguration": address}}
         ],
     }
-    key = {"path": f"/home/{SSH_USER}/.ssh/authorized_keys", "keyData": launch.ssh_public_key}
+    user = booting.ssh_user(connection.settings)
+    key = {"path": f"/home/{user}/.ssh/authorized_keys", "keyData": launch.ssh_public_key}
     properties: dict[str, Any] = {
         "hardwareProfile": {"vmSize": sizes.PREFIX + launch.listing.instance_type},
         "storageProfile": {
@@ -59,7 +59,7 @@ def _body(connection: Connection, launch: Launch, name: str, subnet: str, guard:
         },
         "osProfile": {
             "computerName": name,
-            "adminUsername": SSH_USER,
+            "adminUsername": user,
             "customData": base64.b64encode(booting.user_data(launch).encode()).decode(),
             "linuxConfiguration": {"disablePasswordAuthentication": True, "ssh": {"publicKeys": [key]}},
         },

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from providers.azure import checks, launching, machines, prices, signals
+from providers.azure import checks, machines, prices, signals
 from providers.base import Connection, Finding, Group, Launch, Listing, Machine, PriceList, Provider, Signal, Tagged
 
 
@@ -10,7 +10,6 @@ class Azure:
     connection: Connection
     settle_seconds: int
     can_stop: bool = True
-    ssh_user: str = launching.SSH_USER
 
     def catalog(self) -> PriceList:
         return prices.catalog(self.connection)

@@ -12,7 +12,6 @@ from providers.base import Connection, Launch
 from providers.gcp import auth, compute, prices
 from providers.gcp.errors import translated
 
-SSH_USER = "skyfare"
 IMAGE = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580"
 IMAGE_GB = 100
 NOTICE_SECONDS = 120  # unless we ask, there is none
@@ -57,7 +56,10 @@ def _properties(connection: Connection, launch: Launch, path: str) -> dict[str, 
         disk_type = "pd-ssd"
     metadata = {"startup-script": launch.boot_script}
     if launch.needs_ssh:
-        metadata |= {"ssh-keys": f"{SSH_USER}:{launch.ssh_public_key}", "enable-oslogin": "FALSE"}
+        metadata |= {
+            "ssh-keys": f"{booting.ssh_user(connection.settings)}:{launch.ssh_public_key}",
+            "enable-oslogin": "FALSE",
+        }
     interface = {"network": network(connection), "nic_type": "GVNIC", "access_configs": [{"type_": "ONE_TO_ONE_NAT"}]}
     if subnet := connection.settings.get("subnets", {}).get(listing.region):
         interface["subnetwork"] = subnet[0] if "/" in subnet[0] else f"regions/{listing.region}/subnetworks/{subnet[0]}"

@@ -12,7 +12,6 @@ class Gcp:
     connection: Connection
     settle_seconds: int
     can_stop: bool = True
-    ssh_user: str = launching.SSH_USER
 
     def catalog(self) -> PriceList:
         return prices.catalog(self.connection)

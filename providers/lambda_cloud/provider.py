@@ -11,7 +11,6 @@ class Lambda:
     connection: Connection
     settle_seconds: int
     can_stop: bool = False
-    ssh_user: str = "ubuntu"
 
     def catalog(self) -> PriceList:
         return prices.read(self.connection)

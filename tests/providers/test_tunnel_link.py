@@ -14,7 +14,7 @@ def key(tmp_path, monkeypatch):
     monkeypatch.setattr(tunnel, "RETRY_SECONDS", 0.1)
     made = asyncssh.generate_private_key("ssh-ed25519")
     made.write_public_key(tmp_path / "authorized_keys")
-    return made.export_private_key().decode()
+    return [made.export_private_key()]
 
 
 @pytest.fixture
