@@ -5,10 +5,11 @@ class BillingConfig(AppConfig):
     name = "billing"
 
     def ready(self) -> None:
-        from billing import records
+        from billing import accrual, budgets, records
         from jobs import extensions
 
-        extensions.attempt_started.connect(records.open_record)
-        extensions.attempt_accrued.connect(records.add_accrual)
-        extensions.attempt_ended.connect(records.close_record)
+        extensions.attempt_started.connect(accrual.open_record)
+        extensions.attempt_accrued.connect(accrual.add_accrual)
+        extensions.attempt_ended.connect(accrual.close_record)
         extensions.run_describers.append(records.describe_costs)
+        extensions.admission_checks.append(budgets.admit)

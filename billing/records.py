@@ -1,45 +1,184 @@
-"""One cost record for each attempt that had machines."""
+"""Carries current bills over to cost records, and describes what a run cost."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+from django.db import connection
+from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q, QuerySet, Sum
+
 from accounts.fields import money_text
-from billing.models import CostRecord, CostStatus, DailyAccrual
-from jobs.models import Attempt, Run
+from billing import money
+from billing.models import USD, Bill, Charge, CostRecord, CostStatus, DailyAccrual, Restatement
+from billing.money import ZERO
+from jobs.models import Event, Run
+
+SLACK = timedelta(minutes=15)  # a cloud stops charging before it confirms that a machine is gone
+USAGE = Q(kind__in=["usage", "covered"], bill__amortized=False) & ~Q(basis=Charge.Basis.SPREAD)
+SETTLED = ["status", "currency", "billed", "effective", "spread", "allocated", "covered"]
 
 
-def open_record(attempt: Attempt, **_: Any) -> None:
-    CostRecord.objects.get_or_create(attempt=attempt)
+def current_charges() -> QuerySet[Charge]:
+    return Charge.objects.filter(bill__state=Bill.State.CURRENT)
 
 
-def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decimal, **_: Any) -> None:
-    record = CostRecord.objects.get(attempt=attempt)
-    day, _created = DailyAccrual.objects.get_or_create(record=record, day=start.date())
-    for row in (record, day):
-        row.accrued += amount
-        row.gpu_seconds += attempt.gpus * (end - start).total_seconds()
-        row.save(update_fields=["accrued", "gpu_seconds"])
+def charge_sums() -> dict[str, Sum]:
+    """Azure delivers billed and effective costs as two exports. Each then gives its own figure, and not the other."""
+    current = Bill.objects.filter(state=Bill.State.CURRENT)
+    twin = {name: OuterRef(name) for name in ("provider", "account", "source", "period", "simulated")}
+    outdone = current.filter(Exists(current.filter(amortized=True, **twin)), amortized=False)
+    actual = Q(bill__amortized=False)
+    return {
+        "billed_sum": Sum("billed", filter=actual),
+        "effective_sum": Sum("effective", filter=~Q(bill__in=outdone.values("pk"))),
+        "credits_sum": Sum("credits", filter=actual),
+        "spread_sum": Sum("billed", filter=actual & Q(basis=Charge.Basis.SPREAD)),
+        "allocated_sum": Sum("billed", filter=Q(basis=Charge.Basis.ALLOCATED)),
+    }
 
 
-def close_record(attempt: Attempt, **_: Any) -> None:
-    CostRecord.objects.filter(attempt=attempt, status=CostStatus.ACCRUING).update(status=CostStatus.AWAITING_BILL)
+def refresh(pks: Collection[int], cause: str = "") -> None:
+    """Brings records into line with the current bills. Call it inside a transaction."""
+    ordered = sorted(pks)
+    for at in range(0, len(ordered), 500):
+        _refresh(ordered[at : at + 500], cause)
+
+
+def _refresh(pks: list[int], cause: str) -> None:
+    records = list(
+        CostRecord.objects.filter(pk__in=pks)
+        .select_for_update(of=["self"])
+        .annotate(started_at=F("attempt__started_at"), ended_at=F("attempt__ended_at"))
+        .order_by("pk")
+    )
+    sums = current_charges().filter(record__in=pks).values("record", "bill__currency")
+    sums = sums.annotate(
+        **charge_sums(),
+        first_day=Min("day", filter=USAGE),
+        last_until=Max("until", filter=USAGE),
+        open=Count("pk", filter=Q(bill__final=False, bill__amortized=False)),
+    )
+    # One machine has one payer. Should bills disagree, the record shows the largest sum and reports show them all.
+    found = {row["record"]: row for row in sorted(sums, key=lambda row: abs(row["billed_sum"] or 0))}
+    covered = _cover(records, found)
+    restated = []
+    for record in records:
+        row, old, was = found.get(record.pk, {}), record.billed, record.status
+        record.currency = row.get("bill__currency", USD)
+        record.billed, record.effective = row.get("billed_sum"), row.get("effective_sum")
+        record.spread, record.allocated = row.get("spread_sum") or ZERO, row.get("allocated_sum") is not None
+        record.covered = covered.get(record.pk, ZERO)
+        if not record.ended_at:
+            record.status = CostStatus.ACCRUING
+        elif record.billed is None:
+            record.status = CostStatus.AWAITING_BILL
+        else:
+            record.status = CostStatus.PROVISIONAL if row["open"] or record.unbilled else CostStatus.FINAL
+        if old not in (None, record.billed) and was != CostStatus.ACCRUING:
+            restated.append(
+                Restatement(record=record, old=old, new=record.billed, currency=record.currency, cause=cause)
+            )
+    _save(records)
+    _leave_trace(restated)
+
+
+def _cover(records: Sequence[Any], found: dict[int, dict[str, Any]]) -> dict[int, Decimal]:
+    """Marks the accrual that bills have replaced, so that a total never counts an hour both ways."""
+    whole, partly = [], {}
+    for record in records:
+        if (row := found.get(record.pk)) and row["first_day"]:
+            begun = row["first_day"] <= (record.started_at + SLACK).date()
+            if begun and record.ended_at and row["last_until"] >= record.ended_at - SLACK:
+                whole.append(record.pk)
+            else:
+                partly[record.pk] = record
+    spanning = {r.pk for r in records if r.ended_at and r.ended_at - r.started_at > timedelta(days=31)}
+    partly |= {r.pk: r for r in records if r.pk in spanning.intersection(whole)}  # a month between may be missing
+    whole = [pk for pk in whole if pk not in partly]
+    days = DailyAccrual.objects.filter(record__in=[record.pk for record in records])
+    days.filter(record__in=whole).exclude(covered=F("accrued")).update(covered=F("accrued"))
+    days.exclude(record__in=whole).exclude(covered=0).update(covered=0)
+    covered = {record.pk: record.accrued for record in records if record.pk in whole}
+    if partly:
+        charged = Exists(current_charges().filter(USAGE, record=OuterRef("record"), day=OuterRef("day")))
+        days.filter(charged, record__in=partly).update(covered=F("accrued"))
+        for pk, record in partly.items():
+            _cover_last_day(record, found[pk]["last_until"])
+        covered |= dict(days.filter(record__in=partly).values_list("record").annotate(Sum("covered")))
+    return covered
+
+
+def _cover_last_day(record: Any, until: datetime) -> None:
+    """A bill that stops in the middle of a day covers that day's accrual up to then."""
+    midnight = datetime.combine(until.date(), time(), UTC)
+    start = max(midnight, record.started_at)
+    end = min(midnight + timedelta(days=1), record.attempt.accrued_until or record.ended_at or until)
+    if start < until < end - SLACK:
+        for day in record.days.filter(day=until.date()):
+            day.covered = day.accrued * Decimal((until - start) / (end - start))
+            day.save(update_fields=["covered"])
+
+
+def _save(records: Sequence[CostRecord]) -> None:
+    """Django's bulk_update is some fifty times slower, and the transaction must be short."""
+    fields: list[Any] = [CostRecord._meta.get_field(name) for name in SETTLED]
+    rows = [[*(field.get_prep_value(getattr(record, field.name)) for field in fields), record.pk] for record in records]
+    with connection.cursor() as cursor:
+        changes = ", ".join(f"{name} = %s" for name in SETTLED)
+        cursor.executemany(f"UPDATE {CostRecord._meta.db_table} SET {changes} WHERE id = %s", rows)
+
+
+def _leave_trace(restated: list[Restatement]) -> None:
+    attempts = CostRecord.objects.filter(pk__in=[each.record_id for each in restated])
+    places = {pk: rest for pk, *rest in attempts.values_list("pk", "attempt__run", "attempt__number")}
+    events = []
+    for each in Restatement.objects.bulk_create(restated):
+        run, number = places[each.record_id]
+        new = "nothing" if each.new is None else f"{money_text(each.new)} {each.currency}"
+        reason = f"The bill for attempt {number} went from {money_text(each.old)} to {new}: {each.cause}."
+        events.append(Event(run_id=run, reason=reason))
+    Event.objects.bulk_create(events)
 
 
 def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
-    accrued = sum((record.accrued for record in records), Decimal(0))
-    bills = [record.billed for record in records if record.billed is not None]
-    gpu_hours = Decimal(str(sum(record.gpu_seconds for record in records))) / 3600
-    best_known = sum((record.accrued if record.billed is None else record.billed for record in records), Decimal(0))
+    """`accrued` and `unbilled` are in USD; `billed`, `effective` and `per_gpu_hour` are in `currency`."""
+    billed: dict[str, Decimal] = defaultdict(Decimal)
+    for record in records:
+        if record.billed is not None:
+            billed[record.currency] += record.billed
     statuses = [record.status for record in records] + [CostStatus.FINAL if ended else CostStatus.ACCRUING]
-    return {
-        "accrued": money_text(accrued),
-        "billed": money_text(sum(bills, Decimal(0)) if bills else None),
+    unbilled = sum((record.unbilled for record in records), ZERO)
+    currencies = set(billed) or {USD}
+    currency = min(currencies) if len(currencies) == 1 else USD
+    rates = {currency: Decimal(1)} if len(currencies) == 1 else money.rates()
+
+    def added(field: str) -> Decimal | None:
+        known = [record for record in records if getattr(record, field) is not None]
+        if not known or any(record.currency not in rates for record in known):
+            return None
+        return sum((getattr(record, field) * rates[record.currency] for record in known), ZERO)
+
+    total = added("billed") if billed else ZERO
+    total = None if total is None or (unbilled and currency != USD) else total + unbilled
+    gpu_hours = Decimal(str(sum(record.gpu_seconds for record in records))) / 3600
+    json = {
+        "accrued": money_text(sum((record.accrued for record in records), ZERO)),
+        "billed": money_text(added("billed")),
+        "effective": money_text(added("effective")),
+        "unbilled": money_text(unbilled),
+        "total": money_text(total),
         "status": min(statuses, key=CostStatus.values.index),
-        "currency": "USD",
-        "per_gpu_hour": money_text(round(best_known / gpu_hours, 4) if gpu_hours else None),
+        "currency": currency,
+        "per_gpu_hour": money_text(round(total / gpu_hours, 4) if gpu_hours and total is not None else None),
+        "allocated": any(record.allocated for record in records),
     }
+    if currencies != {USD}:
+        json["accrued_currency"] = USD
+        json["billed_by_currency"] = {code: money_text(amount) for code, amount in billed.items()}
+        json["converted"] = len(currencies) > 1 and json["billed"] is not None
+    return json
 
 
 def describe_costs(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:

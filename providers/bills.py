@@ -1,5 +1,6 @@
 """How a cloud hands over its bill. The account's `bills` setting says where its export is."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -7,12 +8,18 @@ from importlib import import_module
 from pathlib import Path
 
 from providers.base import Connection, Finding
-from providers.errors import ProviderError
+from providers.errors import BadRequest, ProviderError
 
 LOCATIONS = {
     "aws": "s3://BUCKET/PREFIX/EXPORT-NAME",
     "gcp": "PROJECT.DATASET.TABLE",
     "azure": "https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH",
+}
+PATTERNS = {
+    "aws": re.compile(r"s3://([^/]+)/(.*[^/])/?"),
+    "gcp": re.compile(r"[\w:.-]+\.\w+\.\w+"),  # it goes into a query
+    # Our token goes to no other host.
+    "azure": re.compile(r"https://([a-z0-9]+)\.blob\.core\.windows\.net/([a-z0-9-]+)(?:/(.*?))?/?"),
 }
 LOOK_BACK = timedelta(days=396)  # a tag backfill rewrites up to twelve months
 
@@ -26,6 +33,12 @@ class Delivery:
     period: str  # names it among this account's deliveries
     version: str  # changes whenever its content does
     download: Callable[[Path], Files]  # into an empty folder
+
+
+def location(connection: Connection) -> re.Match[str]:
+    if match := PATTERNS[connection.cloud].fullmatch(str(connection.settings["bills"])):
+        return match
+    raise BadRequest(f"Write the export's location like {LOCATIONS[connection.cloud]}.")
 
 
 def deliveries(connection: Connection, today: date) -> list[Delivery]:

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-MAX_FILE_BYTES = 4 * 2**30
+from skyfare.bills import MAX_FILE_BYTES, TOO_BIG
+
+__all__ = ["MAX_FILE_BYTES", "TOO_BIG", "BillError", "Options"]
+
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_PACKING_RATIO = 250  # real exports shrink by 5 to 40 times
 MAX_ROW_BYTES = 2**20
@@ -31,6 +34,7 @@ class Options:
 
     currency: str = ""
     amortized: bool = False
+    final: bool = False  # the period is closed, though the file cannot show it
     decimal: str = ""  # point or comma
     dates: str = ""  # month-first or day-first
     source: str = ""  # keeps apart exports that cover different parts of one billing account

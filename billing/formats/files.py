@@ -75,8 +75,7 @@ def check_unpacked(unpacked: int, packed: int) -> None:
 def unpack(name: str, path: Path) -> Iterator[list[Part]]:
     size = path.stat().st_size
     if size > formats.MAX_FILE_BYTES:
-        limit = formats.MAX_FILE_BYTES // 2**30
-        raise BillError(f"the file is over the limit of {limit} GiB. Compress it or export it in parts.", file=name)
+        raise BillError(formats.TOO_BIG, file=name)
     whole = Part(name, size, lambda: path.open("rb"))
     if whole.head() == b"\xd0\xcf\x11\xe0":
         raise BillError(WORKBOOK, file=name)

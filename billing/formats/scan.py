@@ -1,6 +1,5 @@
 """Reads a whole delivery in bounded memory: its lines to Parquet, their exact sums, and the total of each bill."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -60,6 +59,7 @@ class Scan:
     formats: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     rows: int = 0
+    groups: int = 0  # how many charges they come to
 
     def bills(self) -> list[Statement]:
         return [statement for key, statement in sorted(self.statements.items()) if key == statement.key]
@@ -68,7 +68,8 @@ class Scan:
         """The sums for each resource, day and item, as columns. Money is rounded here, once, to millionths."""
         with pq.ParquetFile(self.sums) as file:
             for batch in file.iter_batches(size):
-                columns = {name: _as_list(batch[name]) for name in [*GROUP, "end"]}
+                columns = {name: _as_list(batch[name]) for name in GROUP}
+                columns["end"] = _as_list(batch["end"].cast(pa.timestamp("s", "UTC")))
                 for name in MONEY:
                     rounded = pc.round(batch[name], 6).cast(pa.decimal128(18, 6))
                     columns[name] = pc.multiply(rounded, pa.scalar(Decimal(10**6))).cast(pa.int64()).to_pylist()
@@ -89,6 +90,7 @@ class _Sums:
         self.writer = pq.ParquetWriter(path, self.schema, write_statistics=False)
         self.sums = self.schema.empty_table()
         self.held: list[pa.Table] = []
+        self.written = 0
 
     def add(self, lines: pa.Table) -> None:
         self.held.append(lines.select(self.schema.names))
@@ -108,12 +110,8 @@ class _Sums:
             if len(self.sums) and pc.max(pc.abs(self.sums[name])).as_py() >= TOO_LARGE - 1:
                 raise BillError("One resource's charges for a day are too large to be an amount of money.")
         self.writer.write_table(self.sums)
+        self.written += len(self.sums)
         self.sums = self.schema.empty_table()
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def scan(
@@ -150,6 +148,7 @@ def scan(
                     rows[part.name] += len(lines)
                     progress(result.rows, sum(each.done for each in parts) / sum(each.size for each in parts))
         sums.flush()
+        result.groups = sums.written
         _check_whole([part.name for part in parts], listings, rows, sources)
         _join_billing_cycles(result)
         for statement in result.bills():

@@ -15,17 +15,14 @@ from botocore.exceptions import ClientError
 from providers.aws import auth
 from providers.aws.errors import DENIED, code_of, tolerating, translated
 from providers.base import Connection
-from providers.bills import LOCATIONS, Delivery, Files
+from providers.bills import Delivery, Files, location
 from providers.errors import BadCredentials, BadRequest, Throttled
 
 PERIOD = re.compile(r"/(?:(\d{4})(\d\d)\d\d-\d{8}|billing_period=(\d{4})-(\d\d))/$", re.I)
 
 
 def deliveries(connection: Connection, since: date) -> list[Delivery]:
-    location = re.fullmatch(r"s3://([^/]+)/(.*[^/])/?", connection.settings["bills"])
-    if not location:
-        raise BadRequest(f"An AWS export's location looks like {LOCATIONS['aws']}.")
-    bucket, prefix = location.groups()
+    bucket, prefix = location(connection).groups()
     s3, found = auth.client(connection, "s3", attempts=4), []
     with _reading(bucket):
         for folder in [*_folders(s3, bucket, f"{prefix}/"), *_folders(s3, bucket, f"{prefix}/metadata/")]:

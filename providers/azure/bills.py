@@ -1,7 +1,6 @@
 """Cost Management exports in Blob Storage, found by their manifests."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
@@ -15,10 +14,9 @@ from azure.storage.blob import ContainerClient
 from providers.azure import auth
 from providers.azure.errors import translated
 from providers.base import Connection
-from providers.bills import LOCATIONS, Delivery, Files
+from providers.bills import Delivery, Files, location
 from providers.errors import BadCredentials, BadRequest
 
-LOCATION = re.compile(r"https://([a-z0-9]+)\.blob\.core\.windows\.net/([a-z0-9-]+)(?:/(.*?))?/?")
 COST_EXPORTS = {"ActualCost", "AmortizedCost", "FocusCost", "Usage"}  # others hold prices or reservations
 
 
@@ -44,10 +42,7 @@ def deliveries(connection: Connection, since: date) -> list[Delivery]:
 
 @contextmanager
 def _container(connection: Connection) -> Iterator[tuple[ContainerClient, str]]:
-    location = LOCATION.fullmatch(connection.settings["bills"])  # our token goes to no other host
-    if not location:
-        raise BadRequest(f"An Azure export's location looks like {LOCATIONS['azure']}.")
-    account, name, path = location.groups()
+    account, name, path = location(connection).groups()
     endpoint = connection.settings.get("endpoint")
     url = f"{endpoint}/{account}" if endpoint else f"https://{account}.blob.core.windows.net"
 

@@ -1,7 +1,6 @@
 """The billing export in BigQuery. Rows are only appended, so an invoice month is read whole whenever it has grown."""
 
 import gzip
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
@@ -13,8 +12,8 @@ from google.api_core.exceptions import Forbidden
 from google.cloud import bigquery
 
 from providers.base import Connection
-from providers.bills import LOCATIONS, Delivery, Files
-from providers.errors import BadCredentials, BadRequest, Throttled
+from providers.bills import Delivery, Files, location
+from providers.errors import BadCredentials, Throttled
 from providers.gcp import auth
 from providers.gcp.errors import translated
 
@@ -40,9 +39,7 @@ def deliveries(connection: Connection, since: date) -> list[Delivery]:
 
 @contextmanager
 def _client(connection: Connection) -> Iterator[tuple[bigquery.Client, str]]:
-    table = connection.settings["bills"]
-    if not re.fullmatch(r"[\w:.-]+\.\w+\.\w+", table):  # it goes into a query
-        raise BadRequest(f"A Google Cloud export's location looks like {LOCATIONS['gcp']}.")
+    table = location(connection)[0]
     options = {"api_endpoint": auth.base_url(connection, "bigquery")}
     with (
         translated(),

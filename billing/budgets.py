@@ -1,0 +1,197 @@
+"""Where each budget stands, and whether it has room for another run.
+
+Simulated runs are held to the same budgets as real ones, but the two are never added together.
+"""
+
+import calendar
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet, Sum
+from django.utils import timezone
+
+from accounts import access
+from accounts.fields import money_text, seal
+from accounts.models import User, audit
+from billing import money, reports
+from billing.models import USD, Budget
+from billing.money import ZERO
+from jobs.models import Attempt, Phase, Run
+from providers.registry import any_cloud_connected
+from skyfare.errors import BadInput, NotFound, Refused
+from skyfare.spec import units
+
+TREND_DAYS = 7
+HOUR = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """In USD, for this calendar month."""
+
+    budget: Budget
+    simulated: bool
+    billed: Decimal
+    unbilled: Decimal
+    burn: Decimal  # an hour
+    reserved: Decimal  # what runs under way are still expected to cost
+    forecast: Decimal
+
+    @property
+    def spent(self) -> Decimal:
+        return self.billed + self.unbilled
+
+    @property
+    def exhausted(self) -> bool:
+        return self.budget.monthly is not None and self.spent >= self.budget.monthly
+
+    @property
+    def too_fast(self) -> bool:
+        return self.budget.hourly is not None and self.burn > self.budget.hourly
+
+    @property
+    def subject(self) -> str:
+        return f"The budget for {self.budget}" + (" (simulated spend)" if self.simulated else "")
+
+    def as_json(self) -> dict[str, Any]:
+        budget = self.budget
+        return {
+            "id": budget.pk,
+            "team": budget.team.name if budget.team else None,
+            "experiment": budget.experiment or None,
+            "monthly": money_text(budget.monthly),
+            "hourly": money_text(budget.hourly),
+            "action": budget.action,
+            "emails": budget.recipients,
+            "webhook": bool(budget.webhook),
+            "currency": USD,
+            "simulated": self.simulated,
+            **{name: money_text(getattr(self, name)) for name in ("spent", "billed", "unbilled", "burn", "forecast")},
+        }
+
+
+def runs_under(budget: Budget, simulated: bool) -> QuerySet[Run]:
+    scope = {"team": budget.team_id, "experiment": budget.experiment}
+    return Run.objects.filter(simulated=simulated, **{name: value for name, value in scope.items() if value})
+
+
+def live_attempts(budget: Budget, simulated: bool) -> list[Attempt]:
+    """Oldest first. One that is still being launched counts, so that runs submitted together see each other."""
+    attempts = Attempt.objects.filter(ended_at=None, phase=Phase.LIVE, run__in=runs_under(budget, simulated))
+    return list(
+        attempts.select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued")).order_by("pk")
+    )
+
+
+def hourly_cost(attempt: Attempt) -> Decimal:
+    return attempt.offer.price_per_hour * attempt.num_nodes + attempt.extras_per_hour
+
+
+def standing(budget: Budget, simulated: bool) -> Standing:
+    now = timezone.now()
+    labels = {"team": budget.team.name if budget.team else "", "experiment": budget.experiment}
+    labels = {name: value for name, value in labels.items() if value}
+    month = reports.Scope(since=now.date().replace(day=1), labels=labels, simulated=simulated)
+    billed, unbilled = _spend(month)
+    live: list[Any] = live_attempts(budget, simulated)
+    reserved = sum((_still_to_pay(each.run, hourly_cost(each), each.run_accrued, now) for each in live), ZERO)
+    week = reports.Scope(since=now.date() - timedelta(days=TREND_DAYS - 1), labels=labels, simulated=simulated)
+    daily = (week.accruals().aggregate(sum=Sum("accrued"))["sum"] or ZERO) / TREND_DAYS
+    ahead = max(reserved, daily * _hours_left(now) / 24)
+    burn = sum(map(hourly_cost, live), ZERO)
+    return Standing(budget, simulated, billed, unbilled, burn, reserved, round(billed + unbilled + ahead, 2))
+
+
+def _spend(scope: reports.Scope) -> tuple[Decimal, Decimal]:
+    """A bill in a currency that has no rate cannot count, so what accrued stands in for it."""
+    usd = [row for row in reports.report(scope, convert=True) if row.currency == USD]
+    foreign = scope.accruals().exclude(record__currency__in=money.rates()).aggregate(sum=Sum("covered"))["sum"]
+    return sum((row.billed or ZERO for row in usd), ZERO), sum((row.unbilled for row in usd), foreign or ZERO)
+
+
+def _hours_left(now: datetime) -> Decimal:
+    days = calendar.monthrange(now.year, now.month)[1] - now.day + 1
+    return Decimal(days * 24 - now.hour) - Decimal(now.minute) / 60
+
+
+def _still_to_pay(run: Run, hourly: Decimal, accrued: Decimal, now: datetime) -> Decimal:
+    """This month. A run that does not say how long it takes, or has overrun, is given one more hour."""
+    task, hours = run.task, Decimal(1)
+    if length := task.expected_duration or task.limits.max_duration:
+        left = Decimal(units.duration(length) / HOUR) - (accrued / hourly if hourly else 0)
+        hours = left if left > 0 else hours
+    cost = hourly * min(hours, _hours_left(now))
+    return max(ZERO, min(cost, task.limits.max_cost - accrued)) if task.limits.max_cost else cost
+
+
+def admit(run: Run, hourly: Decimal) -> None:
+    """Raises Refused. Each budget is locked too, because an experiment's runs may come from several teams."""
+    budgets = Budget.objects.filter(Q(team=run.team_id) | Q(team=None), experiment__in=["", run.experiment])
+    for budget in budgets.exclude(action=Budget.Action.WARN).select_for_update(no_key=True):
+        if reason := _objection(standing(budget, run.simulated), run, hourly):
+            raise Refused(f"{reason} An admin can raise it with `skyfare budgets set`.", code="over_budget")
+
+
+def _objection(now: Standing, run: Run, hourly: Decimal) -> str:
+    budget = now.budget
+    if budget.hourly is not None and now.burn + hourly > budget.hourly:
+        amounts = f"${now.burn:,.2f}/hr is in use, and this run needs ${hourly:,.2f}/hr"
+        return f"{now.subject} allows ${budget.hourly:,.2f}/hr: {amounts}."
+    under_way = run.attempts.filter(number__isnull=False, created_at__gte=run.queued_at).exists()
+    if budget.monthly is None or (under_way and budget.action == Budget.Action.REFUSE):
+        return ""  # a reclaimed run is not a new one
+    if now.exhausted:
+        return f"{now.subject} is used up: ${now.spent:,.2f} of this month's ${budget.monthly:,.2f} is spent."
+    if budget.action == Budget.Action.STOP:  # its runs may use what is left, since they are stopped in time
+        return ""
+    accrued = run.attempts.aggregate(sum=Sum("accrued"))["sum"] or ZERO
+    needed = _still_to_pay(run, hourly, accrued, timezone.now())
+    if now.spent + now.reserved + needed > budget.monthly:
+        amounts = f"${now.spent:,.2f} is spent, ${now.reserved:,.2f} is set aside for runs under way"
+        return f"{now.subject} allows ${budget.monthly:,.2f} a month: {amounts}, and this run needs ${needed:,.2f}."
+    return ""
+
+
+def standings(viewer: User) -> list[Standing]:
+    """Of real spend, or of simulated spend while no cloud is connected."""
+    simulated = not any_cloud_connected()
+    budgets = Budget.objects.filter(access.visible(viewer)).select_related("team")
+    return [standing(budget, simulated) for budget in budgets]
+
+
+@transaction.atomic
+def set_budget(user: User, team: str, experiment: str, changes: dict[str, Any]) -> Standing:
+    """Changes only the fields given."""
+    access.require_admin(user, "set a budget")
+    scope = {"team": access.team_for(user, team) if team else None, "experiment": experiment}
+    budget = Budget.objects.filter(**scope).first() or Budget(**scope)
+    for name, value in changes.items():
+        setattr(budget, name, _sealed_webhook(value) if name == "webhook" else value)
+    try:
+        budget.full_clean()
+    except ValidationError as error:
+        field, messages = next(iter(error.message_dict.items()))
+        raise BadInput(messages[0], field=field) from None
+    budget.save()
+    audit(user, "budget.set", budget, **{name: str(value) for name, value in changes.items() if name != "webhook"})
+    return standing(budget, not any_cloud_connected())
+
+
+def _sealed_webhook(url: str) -> str:
+    if url and urlsplit(url).scheme not in ("http", "https"):
+        raise BadInput("A webhook is a URL that begins with https://.", field="webhook")
+    return seal(url) if url else ""
+
+
+def remove(user: User, team: str, experiment: str) -> None:
+    access.require_admin(user, "remove a budget")
+    budget = Budget.objects.filter(Q(team__name=team) if team else Q(team=None), experiment=experiment).first()
+    if not budget:
+        raise NotFound("There is no such budget. `skyfare budgets list` shows those there are.")
+    audit(user, "budget.remove", budget)
+    budget.delete()

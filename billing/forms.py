@@ -1,0 +1,112 @@
+"""What the API and the pages accept."""
+
+from decimal import Decimal
+from typing import Any
+
+from rest_framework import serializers
+
+from accounts.models import User
+from billing import reports
+from billing.models import USD, Budget
+
+CURRENCY = {"regex": r"^[A-Za-z]{3}\Z", "error_messages": {"invalid": "Use a currency code such as USD."}}
+NO_CHANGE: dict[str, Any] = {"required": False, "allow_blank": True}
+
+
+def amount(**more: Any) -> serializers.DecimalField:
+    return serializers.DecimalField(max_digits=17, decimal_places=6, min_value=Decimal(0), **more)
+
+
+def checked(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+    asked = form(data=data)
+    asked.is_valid(raise_exception=True)
+    return dict(asked.validated_data)
+
+
+class CostQuery(serializers.Serializer):
+    by = serializers.CharField(default="run", help_text=f"One or more, with commas: {', '.join(reports.DIMENSIONS)}.")
+    since = serializers.DateField(required=False)
+    until = serializers.DateField(required=False, help_text="The last day counted, by UTC.")
+    run = serializers.CharField(required=False)
+    team = serializers.CharField(required=False)
+    experiment = serializers.CharField(required=False)
+    model_family = serializers.CharField(required=False)
+    user = serializers.CharField(required=False)
+    provider = serializers.CharField(required=False)
+    simulated = serializers.BooleanField(required=False, allow_null=True)
+    convert = serializers.BooleanField(default=False, help_text="Turn currencies into USD at the admin's rates.")
+    export = serializers.ChoiceField(["csv", "focus"], required=False)
+
+    def validate_by(self, by: str) -> str:
+        return by.replace("_", "-").replace(" ", "").lower()
+
+    def validate(self, asked: dict[str, Any]) -> dict[str, Any]:
+        if "since" in asked and asked["since"] > asked.get("until", asked["since"]):
+            raise serializers.ValidationError({"until": "It is before `since`."})
+        return asked
+
+
+def scope_of(viewer: User, asked: dict[str, Any]) -> reports.Scope:
+    labels = {name: asked[key] for name in reports.LABELS if (key := name.replace("-", "_")) in asked}
+    return reports.Scope(viewer, asked.get("since"), asked.get("until"), labels, asked.get("simulated"))
+
+
+class Labels(serializers.Serializer):
+    team = serializers.CharField(max_length=64, required=False)
+    experiment = serializers.CharField(max_length=200, **NO_CHANGE)
+    model_family = serializers.CharField(max_length=200, **NO_CHANGE)
+
+
+class Upload(serializers.Serializer):
+    files = serializers.ListField(child=serializers.FileField(allow_empty_file=True), allow_empty=False)
+    paths = serializers.ListField(
+        child=serializers.CharField(max_length=1024), default=list, help_text="The files' names with their folders."
+    )
+    currency = serializers.RegexField(**CURRENCY, **NO_CHANGE, help_text="For a file that names none.")
+    amortized = serializers.BooleanField(default=False, help_text="It is Azure's amortized export.")
+    final = serializers.BooleanField(default=False, help_text="The period is closed.")
+    decimal = serializers.ChoiceField(["point", "comma"], **NO_CHANGE)
+    dates = serializers.ChoiceField(["month-first", "day-first"], **NO_CHANGE)
+    source = serializers.CharField(max_length=100, **NO_CHANGE)  # type: ignore[assignment]
+
+    def validate_currency(self, currency: str) -> str:
+        return currency.upper()
+
+
+class NewInvoice(serializers.Serializer):
+    number = serializers.CharField(max_length=100)
+    start = serializers.DateField()
+    end = serializers.DateField(help_text="Its last day.")
+    total = amount(help_text="With tax, after credits.")
+    tax = amount(default=Decimal(0))
+    credits = amount(default=Decimal(0))
+    other = amount(default=Decimal(0), help_text="For what Skyfare did not launch, such as filesystems.")
+    currency = serializers.RegexField(**CURRENCY, default=USD)
+    account = serializers.CharField(default="", allow_blank=True)
+
+    def validate_currency(self, currency: str) -> str:
+        return currency.upper()
+
+    def validate_start(self, start: Any) -> Any:
+        if not 2000 <= start.year < 2200:
+            raise serializers.ValidationError("Check the year.")
+        return start
+
+
+class NewExport(serializers.Serializer):
+    account = serializers.CharField()
+    location = serializers.CharField(max_length=1000)
+    source = serializers.CharField(max_length=100, default="", allow_blank=True)  # type: ignore[assignment]
+
+
+class BudgetScope(serializers.Serializer):
+    team = serializers.CharField(max_length=64, default="", allow_blank=True)
+    experiment = serializers.CharField(max_length=200, default="", allow_blank=True)
+
+
+class BudgetChanges(BudgetScope):
+    monthly = amount(required=False, allow_null=True)
+    hourly = amount(required=False, allow_null=True)
+    action = serializers.ChoiceField(Budget.Action.values, required=False)
+    emails = serializers.CharField(max_length=1000, **NO_CHANGE, help_text="Separated by commas.")
+    webhook = serializers.CharField(max_length=1000, **NO_CHANGE, help_text="Slack's, or one that takes its JSON.")

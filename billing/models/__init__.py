@@ -1,0 +1,22 @@
+from billing.models.bills import Bill, Bucket, Charge, Export, Import, Restatement
+from billing.models.budgets import Alert, Budget
+from billing.models.costs import USD, CostRecord, CostStatus, DailyAccrual
+from billing.models.rules import BillingSettings, ExchangeRate, SpreadRule
+
+__all__ = [
+    "USD",
+    "Alert",
+    "Bill",
+    "BillingSettings",
+    "Bucket",
+    "Budget",
+    "Charge",
+    "CostRecord",
+    "CostStatus",
+    "DailyAccrual",
+    "ExchangeRate",
+    "Export",
+    "Import",
+    "Restatement",
+    "SpreadRule",
+]

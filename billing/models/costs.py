@@ -1,0 +1,66 @@
+from decimal import Decimal
+
+from django.db import models
+from django.utils import timezone
+
+from accounts.fields import MoneyField
+from jobs.models import Attempt
+
+USD = "USD"  # of every price, and so of all that accrues
+
+
+class CostStatus(models.TextChoices):
+    """In order: a run's status is the earliest among its records."""
+
+    ACCRUING = "accruing"
+    AWAITING_BILL = "awaiting-bill"
+    PROVISIONAL = "provisional"
+    FINAL = "final"
+
+
+class Accrual(models.Model):
+    """Time × the prices in force, in USD."""
+
+    accrued = MoneyField(default=0)
+    covered = MoneyField(default=0)  # the part of it that a bill has since replaced
+    gpu_seconds = models.FloatField(default=0)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def unbilled(self) -> Decimal:
+        return self.accrued - self.covered
+
+
+class CostRecord(Accrual):
+    """What one attempt cost: what accrued, and the sums of its charges on current bills."""
+
+    attempt = models.OneToOneField(Attempt, models.PROTECT, related_name="cost")
+    status = models.CharField(max_length=14, choices=CostStatus, default=CostStatus.ACCRUING)
+    on_demand_per_hour = MoneyField(null=True)  # of a spot attempt's machines, at launch
+    currency = models.CharField(max_length=8, default=USD)  # of the next three
+    billed = MoneyField(null=True)
+    effective = MoneyField(null=True)
+    spread = MoneyField(default=0)  # the part of `billed` that is a share of shared charges
+    allocated = models.BooleanField(default=False)  # shared out from an invoice that names no machine
+
+    def __str__(self) -> str:
+        return f"{self.attempt.run} attempt {self.attempt.number}"
+
+    @property
+    def hours(self) -> Decimal:
+        return self.attempt.hours(timezone.now())
+
+
+class DailyAccrual(Accrual):
+    """The part of a record that accrued on one UTC day."""
+
+    record = models.ForeignKey(CostRecord, models.CASCADE, related_name="days", db_index=False)
+    day = models.DateField(db_index=True)
+    saving = MoneyField(default=0)  # against the same machines on demand
+    lost = MoneyField(default=0)  # on work that a reclaim threw away, and on starting again
+    idle = MoneyField(default=0)  # on GPUs while no command ran
+
+    class Meta:
+        constraints = [models.UniqueConstraint("record", "day", name="one_accrual_per_day")]
