@@ -15,6 +15,6 @@ class Notice(NamedTuple):
 
 def watch(cloud: str, base_url: str | None) -> Iterator[Notice]:
     """Blocks between signals and outlives any error. Ends at once for a cloud that gives no notice."""
-    if cloud in WATCHED:
+    if cloud in WATCHED or cloud == "sandbox":
         watcher = importlib.import_module(f"{__name__}.{cloud}")
         yield from watcher.watch((base_url or watcher.DEFAULT_URL).rstrip("/"))

@@ -1,0 +1,98 @@
+"""A sandbox machine on this host: a folder, a loopback address and the processes that carry its mark."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+MARK = "SKYFARE_SANDBOX_MACHINE"
+INDEX_SETTINGS = ("PIP_", "UV_", "CONDA_CHANNEL", "NPM_CONFIG_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, float]:
+    """Run the folder's boot script in a process group that outlives us. Returns its leader's pid and birth time."""
+    home = folder / "home"
+    for path in (home, folder / "tmp"):
+        path.mkdir(exist_ok=True)
+    environment = {name: value for name, value in os.environ.items() if name.upper().startswith(INDEX_SETTINGS)}
+    for pip_config in (Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"):
+        if pip_config.is_file():
+            environment.setdefault("PIP_CONFIG_FILE", str(pip_config))
+    environment |= {
+        MARK: str(folder),
+        "HOME": str(home),
+        "TMPDIR": str(folder / "tmp"),
+        "LANG": "C.UTF-8",
+        "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]),
+        "SKYFARE_NODE_ROOT": str(folder / "agent"),
+        "SKYFARE_AGENT_PYTHON": sys.executable,
+        "SKYFARE_METADATA_URL": str(folder / "notice.json"),
+        "SKYFARE_NODE_RANK": str(rank),
+        "SKYFARE_NODE_ADDRESS": address,
+    }
+    script = f"set -m; (sleep {delay}; exec bash ../boot.sh) </dev/null >>../console.log 2>&1 & echo $!"
+    started = subprocess.run(
+        ["bash", "-c", script], cwd=home, env=environment, umask=0o022, start_new_session=True, capture_output=True
+    )
+    pid = int(started.stdout)
+    return pid, _birth(pid) or 0
+
+
+def _birth(pid: int) -> float | None:
+    """When a living process began, counted from the host's boot so that a clock change does not move it."""
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time() - psutil.boot_time()
+    except psutil.Error:
+        return None
+
+
+def is_alive(pid: int, born: float) -> bool:
+    birth = _birth(pid)
+    return birth is not None and abs(birth - born) < 2
+
+
+def announce(folder: Path, at: float, deadline: float) -> None:
+    """The sandbox's metadata service: a file that the agent watches."""
+    (folder / "notice.draft").write_text(json.dumps({"at": at, "deadline": deadline}))
+    (folder / "notice.draft").replace(folder / "notice.json")
+
+
+def power_off(folder: Path) -> None:
+    """Kill all of the machine's processes, including those that left its group."""
+    while found := _processes(folder):
+        # Freezing them first keeps one from seeing another die, as none does on a real machine.
+        for act in (psutil.Process.suspend, psutil.Process.kill):
+            for process in found:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    act(process)
+        time.sleep(0.01)
+
+
+def _processes(folder: Path) -> list[psutil.Process]:
+    marked, children = [], dict[int, list[psutil.Process]]()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    children.setdefault(process.ppid(), []).append(process)
+                    if process.environ().get(MARK) == str(folder):
+                        marked.append(process)
+    for process in marked:  # grows as it goes, to take in descendants that cleared their environment
+        marked += [child for child in children.pop(process.pid, []) if child not in marked]
+    return marked
+
+
+def destroy(folder: Path) -> None:
+    power_off(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # a job may have left read-only folders
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,225 @@
+"""A provider whose machines are local process groups, running the real agent, at simulated prices."""
+
+import dataclasses
+import random
+import sqlite3
+import time
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from providers import base
+from providers.base import Connection, Finding, Group, Launch, Listing, Machine, PriceList, Resource, Signal, Tagged
+from providers.errors import BadRequest, NoCapacity, OutcomeUnknown
+from providers.sandbox import books, market, processes
+
+FAULTS = ("launch-reply-lost", "launch-slow", "terminate-fails")
+NOTICE_SECONDS = {"aws": 120, "gcp": 120, "azure": 30}
+BOOT_SECONDS = 1
+SLOW_SECONDS = 5
+
+
+def connect(connection: Connection) -> base.Provider:
+    return Sandbox(connection)
+
+
+class Sandbox:
+    can_stop = True
+    ssh_user = ""
+    settle_seconds = 2
+
+    def __init__(self, connection: Connection) -> None:
+        self.installation = connection.installation
+        self.root = Path(connection.settings["root"])
+
+    def catalog(self) -> PriceList:
+        self._advance()
+        with books.opened(self.root) as db:
+            return PriceList(self._market(db))
+
+    def prices(self, known: Sequence[Listing], wanted: Sequence[Listing]) -> PriceList:
+        return self.catalog()
+
+    def signals(self, known: Sequence[Listing], wanted: Sequence[Listing]) -> list[Signal]:
+        with books.opened(self.root) as db:
+            spot = [] if _fixed(db) else [each for each in known if each.market == "spot"]
+        return [
+            Signal(each.region, each.instance_type, zone=each.zone, reclaims_per_hour=market.reclaims_per_hour(each))
+            for each in spot
+        ]
+
+    def launch(self, launch: Launch) -> list[Machine]:
+        if self._fault("launch-slow"):
+            time.sleep(SLOW_SECONDS)
+        group, listing, now = launch.group, launch.listing, time.time()
+        with books.opened(self.root) as db:
+            fixed = _fixed(db)
+            new = not db.execute("SELECT 1 FROM machines WHERE key = ?", [group.key]).fetchone()
+            if new:
+                self._grant(db, launch, now)
+        for row in self._rows(group.key) if new else []:
+            self._folder(row).mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self._folder(row) / "boot.sh").write_text(launch.boot_script)
+            self._boot(row, 0 if fixed else BOOT_SECONDS)
+            if not fixed and listing.market == "spot":
+                life = 300 + random.expovariate(market.reclaims_per_hour(listing) / 3600)
+                self._doom(row, now + life, NOTICE_SECONDS[listing.provider])
+        if self._fault("launch-reply-lost"):
+            raise OutcomeUnknown("The sandbox lost the reply to this launch, as it was told to.")
+        return [self._machine(row) for row in self._rows(group.key)]
+
+    def machines(self, group: Group) -> list[Machine]:
+        self._advance(group.key)
+        return [self._machine(row) for row in self._rows(group.key)]
+
+    def terminate(self, group: Group) -> bool:
+        rows = self._rows(group.key)
+        if rows and self._fault("terminate-fails"):
+            raise OutcomeUnknown("The sandbox failed this terminate call, as it was told to.")
+        for row in rows:
+            self._end(row, "terminated")
+        return True
+
+    def stop(self, group: Group) -> None:
+        for row in self._rows(group.key):
+            self._set(row, state="stopped")
+            processes.power_off(self._folder(row))
+
+    def start(self, group: Group) -> None:
+        for row in self._rows(group.key):
+            if row["state"] == "stopped":
+                self._boot(row, 0)
+
+    def inventory(self) -> list[Tagged]:
+        self._advance()
+        return [
+            Tagged(row["installation"], Group(row["key"], row["region"], row["zone"]), Resource("machine", row["id"]))
+            for row in self._rows()
+        ]
+
+    def check(self) -> list[Finding]:
+        return [Finding("sandbox", True, "Its machines are local processes and its prices are simulated.")]
+
+    # What `skyfare sandbox` does to it.
+
+    def fix_market(self, csv: str) -> list[Listing]:
+        listings = market.parse_market(csv)
+        with books.opened(self.root) as db:
+            db.execute("REPLACE INTO market VALUES (1, ?)", [csv])
+        return listings
+
+    def add_fault(self, kind: str, count: int) -> None:
+        with books.opened(self.root) as db:
+            db.execute("REPLACE INTO faults VALUES (?, ?)", [kind, count])
+
+    def reclaim(self, key: str, notice: float | None) -> float | None:
+        """Take back the group's first machine. Returns the notice given, or None if there is no such machine."""
+        for row in self._rows(key)[:1]:
+            if row["state"] == "running":
+                notice = NOTICE_SECONDS.get(row["provider"], 30) if notice is None else notice
+                self._doom(row, time.time(), notice)
+                self._advance(key)
+                return notice
+        return None
+
+    def nodes(self) -> list[dict[str, Any]]:
+        self._advance()
+        names = ("id", "key", "provider", "zone", "instance_type", "market", "state", "pid")
+        return [{**{name: row[name] for name in names}, "address": self._address(row)} for row in self._rows()]
+
+    def _market(self, db: sqlite3.Connection) -> list[Listing]:
+        fixed = _fixed(db)
+        held = Counter(
+            tuple(row)
+            for row in db.execute("SELECT provider, zone, instance_type, market FROM machines WHERE ended_at IS NULL")
+        )
+        return [
+            dataclasses.replace(each, available=max(0, (each.available or 0) - held[_offer(each)]))
+            for each in (market.parse_market(fixed) if fixed else market.default_market(time.time()))
+        ]
+
+    def _grant(self, db: sqlite3.Connection, launch: Launch, now: float) -> None:
+        group = launch.group
+        listing = next((each for each in self._market(db) if _offer(each) == _offer(launch.listing)), None)
+        if launch.image and launch.image.startswith("docker:"):
+            raise BadRequest("The sandbox runs no containers. Remove `image_id`, or launch on a real cloud.")
+        if listing is None or (listing.available or 0) < group.size:
+            message = f"The sandbox has too few {launch.listing.instance_type} machines left in {group.zone}."
+            raise NoCapacity(message, bench_seconds=10)
+        for position in range(group.size):
+            row = {name: str(getattr(listing, name)) for name in ("provider", "region", "zone", "instance_type")}
+            row |= {name: str(getattr(listing, name)) for name in ("price_per_hour", "disk_price_per_gb_month")}
+            row |= {"id": group.machine_name(position), "key": group.key, "installation": self.installation}
+            values = {**row, "market": listing.market, "position": position, "disk_gb": launch.disk_gb}
+            values |= {"state": "pending", "started_at": now}
+            db.execute(f"INSERT INTO machines ({', '.join(values)}) VALUES (:{', :'.join(values)})", values)
+
+    def _advance(self, key: str | None = None) -> None:
+        """Let happen what is due: reclaims whose notice has run out, and the end of machines whose agent died."""
+        now = time.time()
+        for row in self._rows(key):
+            if row["doomed_at"] and row["doomed_at"] <= now and row["state"] == "running":
+                self._end(row, "reclaimed")
+            elif row["state"] == "pending" and row["started_at"] < now - 10 * (row["position"] + 1):
+                self._end(row, "it never booted")
+            elif row["state"] == "running" and not processes.is_alive(row["pid"], row["pid_born"]):
+                if all(each["state"] == "running" for each in self._rows(row["key"]) if each["id"] == row["id"]):
+                    self._end(row, "it shut down")
+            elif row["state"] == "terminating":
+                self._end(row, row["detail"])
+
+    def _boot(self, row: sqlite3.Row, delay: float) -> None:
+        pid, born = processes.boot(self._folder(row), row["position"], self._address(row), delay)
+        self._set(row, state="running", pid=pid, pid_born=born, booted_at=time.time())
+
+    def _doom(self, row: sqlite3.Row, at: float, notice: float) -> None:
+        self._set(row, notice_at=at, doomed_at=at + notice)
+        if notice:
+            processes.announce(self._folder(row), at, at + notice)
+
+    def _end(self, row: sqlite3.Row, detail: str) -> None:
+        if row["ended_at"] is None:
+            self._set(row, state="terminating", detail=row["detail"] or detail)
+            processes.destroy(self._folder(row))
+            self._set(row, state="gone", ended_at=time.time())
+
+    def _fault(self, kind: str) -> bool:
+        with books.opened(self.root) as db:
+            taken = db.execute("UPDATE faults SET remaining = remaining - 1 WHERE kind = ? AND remaining > 0", [kind])
+            return taken.rowcount > 0
+
+    def _rows(self, key: str | None = None) -> list[sqlite3.Row]:
+        """A group's machines, or all that exist."""
+        where, values = ("key = ?", [key]) if key else ("ended_at IS NULL", [])
+        with books.opened(self.root) as db:
+            return db.execute(f"SELECT * FROM machines WHERE {where} ORDER BY serial", values).fetchall()
+
+    def _set(self, row: sqlite3.Row, **values: Any) -> None:
+        changes = ", ".join(f"{name} = :{name}" for name in values)
+        with books.opened(self.root) as db:
+            db.execute(
+                f"UPDATE machines SET {changes} WHERE id = :id AND ended_at IS NULL", {**values, "id": row["id"]}
+            )
+
+    def _folder(self, row: sqlite3.Row) -> Path:
+        return self.root / "machines" / row["id"]
+
+    def _address(self, row: sqlite3.Row) -> str:
+        high, low = divmod(row["serial"] % 62500, 250)
+        return f"127.{zlib.crc32(row['installation'].encode()) % 250 + 1}.{high}.{low + 1}"
+
+    def _machine(self, row: sqlite3.Row) -> Machine:
+        reclaimed = bool(row["notice_at"]) and row["notice_at"] <= (row["ended_at"] or time.time())
+        resources = [Resource("machine", row["id"]), Resource("disk", f"{row['id']}-disk")]
+        return Machine(row["id"], row["state"], reclaimed, row["detail"], self._address(row), resources)
+
+
+def _fixed(db: sqlite3.Connection) -> str:
+    row = db.execute("SELECT csv FROM market").fetchone()
+    return row["csv"] if row else ""
+
+
+def _offer(listing: Listing) -> tuple[str, ...]:
+    return listing.provider, listing.zone, listing.instance_type, listing.market
