@@ -1,0 +1,15 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+
+from accounts.admin import ReadOnlyAdmin
+from pricing.models import Bench
+
+
+@admin.register(Bench)
+class BenchAdmin(ReadOnlyAdmin):
+    list_display = ["account", "offer", "region", "family", "until", "reason"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return True  # once a quota has been raised

@@ -1,0 +1,56 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from pricing import offers
+from providers.registry import any_cloud_connected
+from skyfare import gpus
+from skyfare.errors import BadInput
+from skyfare.spec import accelerators
+
+
+class OfferJson(serializers.Serializer):
+    provider = serializers.CharField()
+    region = serializers.CharField()
+    zone = serializers.CharField()
+    instance_type = serializers.CharField()
+    accelerator = serializers.CharField(allow_null=True)
+    count = serializers.IntegerField()
+    market = serializers.ChoiceField(["spot", "on-demand"])
+    price_per_hour = serializers.CharField()
+    seen_at = serializers.DateTimeField()
+    simulated = serializers.BooleanField()
+
+
+class OfferFilter(serializers.Serializer):
+    gpus = serializers.CharField(required=False, help_text="A100 for any number of them, or A100:8.")
+    cloud = serializers.CharField(required=False)
+    sandbox = serializers.BooleanField(default=False)
+
+
+@extend_schema(parameters=[OfferFilter], responses=OfferJson(many=True))
+@api_view(["GET"])
+def list_offers(request: Request) -> Response:
+    """Current offers, cheapest first. They are simulated while no cloud is connected."""
+    asked = OfferFilter(data=request.query_params)
+    asked.is_valid(raise_exception=True)
+    simulated = asked.validated_data["sandbox"] or not any_cloud_connected()
+    found = offers.current(simulated).order_by("price_per_hour", "provider", "zone")
+    if cloud := asked.validated_data.get("cloud"):
+        found = found.filter(provider=cloud.lower())
+    if text := asked.validated_data.get("gpus"):
+        try:
+            wanted = accelerators.parse(text)
+        except ValueError as error:
+            raise BadInput(str(error), field="gpus") from None
+        if not wanted.cards():
+            nearest = ", ".join(gpus.nearest_names(wanted.name))
+            raise BadInput(f"Unknown GPU {wanted.name}. The nearest known ones: {nearest}.", field="gpus")
+        found = found.filter(offers.with_gpus(wanted))
+        if ":" in text and text.rpartition(":")[2].strip().isdigit():
+            found = found.filter(count=wanted.count)
+    return Response(
+        [{**offers.offer_json(each, simulated, each.seen_at), "available": each.available} for each in found]
+    )  # type: ignore[attr-defined]

@@ -1,0 +1,129 @@
+"""Which offers are current, and which of them suit a task's hardware."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from accounts.fields import money_text, to_millionths
+from pricing.models import SPOT, Offer
+from providers.models import SANDBOX
+from skyfare.spec import Candidate, Task, review, units
+from skyfare.spec.accelerators import Accelerator
+
+STALE_AFTER = timedelta(hours=3)  # catalogs are read hourly, so this forgives two broken walks
+HOURS_PER_MONTH = 730
+
+
+class Match(NamedTuple):
+    """An offer that answers one of a task's alternatives. Prices are for all nodes together."""
+
+    offer: Any  # a row of `current`
+    index: int
+    candidate: Candidate
+    price_per_hour: Decimal
+    extras_per_hour: Decimal
+
+
+def current(simulated: bool) -> QuerySet[Offer]:
+    """With `seen_at`. Simulated offers and real ones are never listed together."""
+    sandbox = Q(account__cloud=SANDBOX)
+    return Offer.objects.filter(
+        sandbox if simulated else ~sandbox,
+        listed=True,
+        account__enabled=True,
+        sighting__seen_at__gt=timezone.now() - STALE_AFTER,
+    ).annotate(seen_at=F("sighting__seen_at"))
+
+
+def with_gpus(accelerator: Accelerator) -> Q:
+    return Q(accelerator__in=accelerator.cards(), count__gte=accelerator.count)
+
+
+def matching(task: Task, simulated: bool, *, on_demand_only: bool = False) -> list[Match]:
+    """Each offer once, under the first alternative that it answers."""
+    matches: dict[int, Match] = {}
+    for index, candidate in review.usable(task):
+        resources = candidate.resources
+        offers = _hardware(current(simulated), candidate)
+        for offer in offers:
+            if offer.market == SPOT and resources.use_spot is False and not on_demand_only:
+                continue  # another alternative allows spot, and this one does not
+            disk = 0 if offer.max_disk_gb else offer.disk_price_per_gb_month * candidate.disk_gb / HOURS_PER_MONTH
+            extras = to_millionths((offer.address_price_per_hour + disk) * task.num_nodes)
+            matches.setdefault(offer.pk, Match(offer, index, candidate, offer.price_per_hour * task.num_nodes, extras))
+    return list(matches.values())
+
+
+def _hardware(offers: QuerySet[Offer], candidate: Candidate) -> list[Offer]:
+    resources = candidate.resources
+    for field, value in (("provider", candidate.cloud), ("region", candidate.region), ("zone", candidate.zone)):
+        offers = offers.filter(**{f"{field}__iexact": value}) if value else offers
+    if resources.instance_type:
+        offers = offers.filter(instance_type__iexact=resources.instance_type)
+    if isinstance(resources.image_id, dict):
+        offers = offers.filter(region__in=resources.image_id)
+    if resources.disk_size:
+        offers = offers.filter(Q(max_disk_gb=None) | Q(max_disk_gb__gte=candidate.disk_gb))
+    if candidate.accelerator:
+        found = _sized(list(offers.filter(with_gpus(candidate.accelerator))), candidate)
+    else:
+        found = _sized(list(offers.filter(count=0)), candidate)
+        if not found and (resources.instance_type or not offers.filter(count=0).exists()):
+            found = _sized(list(offers), candidate)
+    # A larger machine answers only where no cloud lists the size asked for, so a stock-out never doubles the bill.
+    fewest = min((offer.count for offer in found), default=0)
+    return [offer for offer in found if offer.count == fewest]
+
+
+def _sized(offers: Sequence[Offer], candidate: Candidate) -> list[Offer]:
+    """`cpus: 8` means exactly eight where such a machine is listed, and else the next size up."""
+    resources = candidate.resources
+    wants = [("cpus", units.count(resources.cpus))] if resources.cpus else []
+    wants += [("memory_gb", units.gigabytes(resources.memory))] if resources.memory else []
+    for field, amount in wants:
+        offers = [offer for offer in offers if not 0 < getattr(offer, field) < amount.value]
+    for field, amount in wants:
+        if not amount.or_more:
+            least = min((size for offer in offers if (size := getattr(offer, field))), default=0)
+            offers = [offer for offer in offers if getattr(offer, field) in (0, least)]
+    return list(offers)
+
+
+def why_none(task: Task, simulated: bool) -> str:
+    """Why no offer suits the task's hardware, with what is to be had."""
+    if not current(simulated).exists():
+        return "There are no current prices. Wait for the next poll, or see what is wrong with `skyfare clouds check`."
+    candidate = review.usable(task)[0][1]
+    asked = {"GPUs": candidate.accelerator and f"{candidate.accelerator.name}:{candidate.accelerator.count:g}"}
+    asked |= {name: getattr(candidate, name) for name in ("cloud", "region", "zone")}
+    asked |= {name: getattr(candidate.resources, name) for name in ("instance_type", "cpus", "memory", "disk_size")}
+    message = f"No offer has {', '.join(f'{name} {value}' for name, value in asked.items() if value)}."
+    if candidate.accelerator:
+        listed = current(simulated).filter(accelerator__in=candidate.accelerator.cards())
+        if sizes := sorted(set(listed.values_list("accelerator", "count", "provider"))):
+            return f"{message} Listed now: {', '.join(f'{gpu}:{count} on {cloud}' for gpu, count, cloud in sizes)}."
+    return f"{message} See what is listed with `skyfare offers`."
+
+
+def iso(moment: datetime | None) -> str | None:
+    return moment and re.sub(r"\+00:00$", "Z", moment.isoformat())
+
+
+def offer_json(offer: Offer, simulated: bool, seen_at: datetime, price: Decimal | None = None) -> dict[str, Any]:
+    return {
+        "provider": offer.provider,
+        "region": offer.region,
+        "zone": offer.zone,
+        "instance_type": offer.instance_type,
+        "accelerator": offer.accelerator or None,
+        "count": offer.count,
+        "market": offer.market,
+        "price_per_hour": money_text(offer.price_per_hour if price is None else price),
+        "seen_at": iso(seen_at),
+        "simulated": simulated,
+    }

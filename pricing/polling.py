@@ -1,0 +1,184 @@
+"""Reads an account's prices into our own table, writing only what has changed."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.db import transaction
+from django.dispatch import Signal as DjangoSignal
+from django.utils import timezone
+
+from accounts.fields import to_millionths
+from pricing.models import Bench, Observation, Offer, PriceChange, Sighting
+from providers.base import Listing, Provider, Signal
+from providers.errors import ProviderError
+from providers.leases import leased
+from providers.models import CloudAccount
+from providers.registry import provider_for
+from skyfare.errors import SkyfareError
+
+CATALOG_EVERY = timedelta(hours=1)
+CATALOG_RETRY = timedelta(minutes=10)
+BATCH = 500
+FIELDS = tuple(Listing.__dataclass_fields__)
+RISK = ("obtainability", "reclaims_per_hour", "blocked")
+log = logging.getLogger(__name__)
+
+polled = DjangoSignal()  # account
+# Each gives the ids of offers that are in use or waited for.
+wanted_sources: list[Callable[[], Iterable[int]]] = []
+
+
+def poll(account_id: int) -> None:
+    """A cloud that hangs keeps its own account's lease, and one thread."""
+    with leased(CloudAccount, account_id) as lease:
+        if not lease:
+            return
+        account = CloudAccount.objects.get(pk=account_id)
+        whole = account.catalog_due_at <= timezone.now()
+        try:
+            problems = _read(account, provider_for(account), whole)
+        except (ProviderError, SkyfareError) as error:
+            problems = [str(error)]
+        except Exception as error:
+            log.exception("Polling %s failed", account)
+            problems = [f"The poll failed with {type(error).__name__}. See the server's log."]
+        changes: dict[str, Any] = {"polled_at": timezone.now()}
+        if whole:
+            pause = CATALOG_RETRY if problems else CATALOG_EVERY
+            changes["catalog_due_at"] = timezone.now() + (pause if account.offers.exists() else timedelta(0))
+        if whole or problems or account.catalog_due_at > timezone.now() + CATALOG_RETRY:
+            changes["poll_problem"] = "\n".join(problems[:10])
+        CloudAccount.objects.filter(pk=account_id, lease=lease).update(**changes)
+    polled.send(CloudAccount, account=account)
+
+
+def _read(account: CloudAccount, provider: Provider, whole: bool) -> list[str]:
+    table = _Table(account)
+    wanted_ids = {pk for source in wanted_sources for pk in source()}
+    asked_at = timezone.now()
+    prices = provider.catalog() if whole else provider.prices(table.listings(), table.listings(wanted_ids))
+    problems = [*prices.problems, *table.store(prices.listings, asked_at)]
+    try:
+        table.store_signals(provider.signals(table.listings(), table.listings(wanted_ids)), whole)
+    except ProviderError as error:
+        problems.append(f"Signals: {error}")
+    return problems
+
+
+@transaction.atomic
+def replace_offers(account: CloudAccount, listings: Sequence[Listing]) -> list[str]:
+    """Start a market afresh, forgetting what we had learnt about the one before."""
+    account.offers.update(listed=False, obtainability=None, reclaims_per_hour=None, blocked="")
+    Bench.objects.filter(account=account).delete()
+    Observation.objects.filter(offer__account=account).delete()
+    problems = _Table(account).store(listings, timezone.now())
+    polled.send(CloudAccount, account=account)
+    return problems
+
+
+def is_believable(listing: Listing, simulated: bool) -> bool:
+    """The cheapest real GPU-hour is a few cents and the dearest machine a few hundred dollars an hour."""
+    price = listing.price_per_hour
+    if not isinstance(price, Decimal) or not price.is_finite():
+        return False
+    floor = max(Decimal("0.001"), Decimal("0.005") * listing.count)
+    return floor <= price <= (50_000 if simulated else 1_000)  # a simulated hour may be sped up
+
+
+class _Table:
+    """An account's offers, as plain rows."""
+
+    def __init__(self, account: CloudAccount) -> None:
+        self.account = account
+        self.rows = {_key(row): row for row in account.offers.values("pk", "sighting_id", "listed", *FIELDS, *RISK)}
+
+    def listings(self, only: set[int] | None = None) -> list[Listing]:
+        rows = (row for row in self.rows.values() if row["listed"] and (only is None or row["pk"] in only))
+        return [Listing(*(row[name] for name in FIELDS)) for row in rows]
+
+    def store(self, listings: Sequence[Listing], now: datetime) -> list[str]:
+        seen, turned_away = {}, []
+        for listing in listings:
+            if is_believable(listing, self.account.simulated):
+                fresh = {name: getattr(listing, name) for name in FIELDS} | {"listed": True}
+                fresh |= {name: to_millionths(value) for name, value in fresh.items() if isinstance(value, Decimal)}
+                seen[_key(fresh)] = fresh
+            else:
+                turned_away.append(f"{listing.instance_type} in {listing.zone} at {listing.price_per_hour}")
+        with transaction.atomic():
+            CloudAccount.objects.select_for_update(no_key=True).get(pk=self.account.pk)
+            # A market that was replaced while this reading was under way is newer than it.
+            if seen and not Sighting.objects.filter(account=self.account, seen_at__gt=now).exists():
+                self._write(seen, self._sight(seen, now), now)
+        if not turned_away:
+            return []
+        return [f"Left out {len(turned_away)} prices that cannot be right, such as {turned_away[0]}."]
+
+    def _sight(self, seen: dict[Any, Any], now: datetime) -> int:
+        """Give the seen offers one sighting, and leave the others their old times, by moving as few as we can."""
+        groups: dict[int, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
+        for key, row in self.rows.items():
+            groups[row["sighting_id"]][key not in seen].append(row)
+        largest = max(groups, key=lambda pk: len(groups[pk][0]) - len(groups[pk][1]), default=None)
+        if largest is None or len(groups[largest][0]) < len(groups[largest][1]):
+            current = Sighting.objects.create(account=self.account, seen_at=now).pk
+        else:
+            current = largest
+            if missed := groups[largest][1]:
+                before = Sighting.objects.get(pk=largest).seen_at
+                _update(missed, sighting_id=Sighting.objects.create(account=self.account, seen_at=before).pk)
+            Sighting.objects.filter(pk=largest).update(seen_at=now)
+        _update([row for pk, (rows, _) in groups.items() if pk != current for row in rows], sighting_id=current)
+        if emptied := [pk for pk, (_, missed) in groups.items() if pk != current and not missed]:
+            Sighting.objects.filter(pk__in=emptied, offers=None).delete()
+        return current
+
+    def _write(self, seen: dict[Any, dict[str, Any]], sighting: int, now: datetime) -> None:
+        new, repriced = [], []
+        for key, fresh in seen.items():
+            row = self.rows.get(key)
+            if row is None:
+                new.append(fresh)
+            elif changes := {name: value for name, value in fresh.items() if row[name] != value}:
+                _update([row], **changes)
+                repriced += [row] if "price_per_hour" in changes else []
+        made = [Offer(account=self.account, sighting_id=sighting, **fresh) for fresh in new]
+        for fresh, offer in zip(new, Offer.objects.bulk_create(made, BATCH), strict=True):
+            risk = {name: getattr(offer, name) for name in RISK}
+            self.rows[_key(fresh)] = fresh | risk | {"pk": offer.pk, "sighting_id": sighting}
+            repriced.append(self.rows[_key(fresh)])
+        history = [PriceChange(offer_id=row["pk"], at=now, price_per_hour=row["price_per_hour"]) for row in repriced]
+        PriceChange.objects.bulk_create(history, BATCH)
+
+    def store_signals(self, signals: Sequence[Signal], whole: bool) -> None:
+        """A figure stands until the cloud gives another. A block is lifted once the cloud stops naming it."""
+        by_place = defaultdict(list)
+        for signal in signals:
+            by_place[signal.region, signal.instance_type, signal.market, signal.zone].append(signal)
+        changed = defaultdict(list)
+        for row in self.rows.values():
+            place = row["region"], row["instance_type"], row["market"]
+            said = by_place.get((*place, None), []) + by_place.get((*place, row["zone"]), [])
+            risk = {name: row[name] for name in RISK} | ({"blocked": ""} if said or whole else {})
+            for signal in said:
+                risk |= {name: value for name in RISK if (value := getattr(signal, name)) not in (None, "")}
+            if any(row[name] != value for name, value in risk.items()):
+                changed[tuple(risk.items())].append(row)
+        with transaction.atomic():
+            for values, rows in changed.items():
+                _update(rows, **dict(values))
+
+
+def _key(row: Any) -> tuple[str, str, str, str]:
+    return row["provider"], row["zone"], row["instance_type"], row["market"]
+
+
+def _update(rows: Sequence[Any], **changes: Any) -> None:
+    for start in range(0, len(rows), BATCH):
+        Offer.objects.filter(pk__in=[row["pk"] for row in rows[start : start + BATCH]]).update(**changes)
+    for row in rows:
+        row.update(changes)
