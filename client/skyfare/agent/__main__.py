@@ -1,0 +1,3 @@
+from skyfare.agent.node import main
+
+main()

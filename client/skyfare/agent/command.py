@@ -1,0 +1,197 @@
+"""One command on this node: its files, `setup`, `run`, and the report of how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+import traceback
+from typing import Any
+
+from skyfare import trees
+from skyfare.agent import files, stopping
+from skyfare.agent.checkpoints import Checkpointer, read_progress
+from skyfare.agent.link import Superseded
+from skyfare.agent.machine import Machine
+from skyfare.agent.output import Output
+from skyfare.errors import BadInput, SkyfareError
+
+ASSIGNED, PREPARING, READY, RUNNING, EXITED = range(5)
+SEND_SECONDS = 0.2
+PROGRESS_SECONDS = 5
+OVERTIME_SECONDS = 20  # past max_duration, after which the node stops the job without the server
+SAVE_SECONDS = 30
+
+
+class Ended(Exception):
+    """The command ended before its `run`."""
+
+    def __init__(self, failure: str, exit_code: int = 1, interrupted: bool = False) -> None:
+        self.outcome = {"failure": failure[:1000], "exit_code": exit_code, "interrupted": interrupted}
+
+
+class Command(threading.Thread):
+    def __init__(self, machine: Machine, number: int) -> None:
+        super().__init__(daemon=True)
+        self.machine = machine
+        self.number = number
+        self.path = f"nodes/{machine.rank}/commands/{number}"
+        self.go = threading.Event()  # every node has finished `setup`
+        self.ended_at: float | None = None
+        self._stage = PREPARING
+        self._job: subprocess.Popen[bytes] | None = None
+        self._done = threading.Event()
+        self._checkpointer = Checkpointer(machine)
+
+    def run(self) -> None:
+        with contextlib.suppress(Superseded):
+            self.brief = brief = self.machine.link.get(self.path)
+            left = brief["seconds_left"]
+            self._overtime = None if left is None else time.monotonic() + left + OVERTIME_SECONDS
+            spool = self.machine.root / f"output-{self.number}"
+            self.output = Output(spool, brief["log_offset"], brief["log_prefix"], brief["secrets"].values())
+            courier = threading.Thread(target=self._keep_server_told, daemon=True)
+            courier.start()
+            outcome = self._carry_out()
+            self.ended_at = time.monotonic()
+            self.output.close()
+            self._done.set()
+            courier.join()
+            with self.machine.reporting_notice:  # so that the server never sees the exit without its cause
+                self._report({"stage": EXITED, **outcome})
+
+    def kill(self) -> None:
+        if self._job:
+            stopping.kill(self._job)
+
+    def _carry_out(self) -> dict[str, Any]:
+        try:
+            if self.brief["stage"] > ASSIGNED:
+                raise Ended("The node restarted", interrupted=True)
+            self._prepare()
+            self._stage = READY
+            while not (self.brief["alone"] or self.go.wait(0.05) or self._on_notice()):
+                pass
+            if self._on_notice():
+                raise Ended("The notice came before the job began", interrupted=True)
+            self._stage = RUNNING
+            return self._run_job()
+        except Ended as ended:
+            return ended.outcome
+        except Superseded:
+            raise
+        except (OSError, SkyfareError, trees.Damaged) as error:
+            return Ended(f"The node could not prepare the job: {error}").outcome
+        except Exception as error:
+            traceback.print_exc()
+            return Ended(f"The agent failed with {error!r}").outcome
+
+    def _prepare(self) -> None:
+        machine, brief = self.machine, self.brief
+        self._environment = {**os.environ, "PYTHONUNBUFFERED": "1", **brief["env"], **brief["secrets"]}
+        own = machine.environment()
+        if "PYTHONPATH" in brief["env"]:
+            own["PYTHONPATH"] = brief["env"]["PYTHONPATH"] + os.pathsep + own["PYTHONPATH"]
+        self._environment.update(own)
+        if brief["port"]:
+            self._environment["SKYFARE_PORT"] = str(_free_port() if machine.is_sandbox else brief["port"])
+        machine.workdir.mkdir(exist_ok=True)
+        if brief["git"]:
+            self._before_job("git", files.CLONE, "Cloning the workdir", files.clone_environment(brief["git"]))
+        if brief["upload"]:
+            files.place_upload(machine, brief["upload"])
+        self._checkpointer.restore(brief["checkpoint"])
+        if brief["setup"]:
+            self._before_job("setup", brief["setup"], "Setup", {})
+
+    def _before_job(self, name: str, script: str, doing: str, environment: dict[str, str]) -> None:
+        job = self._start(name, script, environment)
+        if not self._exits(job):
+            stopping.kill(job)
+            raise Ended("The notice came during setup", interrupted=True)
+        if job.returncode:
+            raise Ended(f"{doing} failed with status {_status(job)}", _status(job))
+
+    def _run_job(self) -> dict[str, Any]:
+        job, checkpointer = self._start("run", self.brief["run"] or "", {}), self._checkpointer
+        checkpointer.leader = job.pid
+        exited = threading.Event()
+        threading.Thread(target=checkpointer.keep_saving, args=(exited,), daemon=True).start()
+        trusted = self._exits(job) or stopping.stop(job, self.machine.deadline or 0, checkpointer)
+        job.wait()
+        exited.set()
+        noticed, status = self.machine.deadline is not None, _status(job)
+        # A job that a signal killed may have been half-way through a write.
+        if trusted and (status <= 128 or (noticed and status == 128 + signal.SIGTERM)):
+            if checkpointer.is_being_written():
+                stopping.kill(job)
+            while not checkpointer.save() and status == 0:  # a finished job's result is worth waiting for
+                time.sleep(1)
+        # After a notice, exit status 0 does not mean finished: only the job's own hook can say that.
+        complete = status == 0 and read_progress(self.machine).get("complete") is True
+        return {"exit_code": status, "interrupted": noticed and not complete}
+
+    def _start(self, name: str, script: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+        path = self.machine.root / f"{name}-{self.number}.sh"
+        path.write_text(f"if [ -f ~/.bashrc ]; then . ~/.bashrc; fi; {script}\n", encoding="utf-8")
+        self._job = subprocess.Popen(
+            ["bash", str(path)],
+            cwd=self.machine.workdir,
+            env={**self._environment, **environment},
+            stdin=subprocess.DEVNULL,
+            stdout=self.output.pipe,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        return self._job
+
+    def _exits(self, job: subprocess.Popen[bytes]) -> bool:
+        """Wait for the job's exit, or for a notice."""
+        while job.poll() is None:
+            if self._on_notice():
+                return False
+            time.sleep(0.05)
+        return True
+
+    def _on_notice(self) -> bool:
+        if self._overtime and time.monotonic() > self._overtime:
+            self.machine.give_notice(SAVE_SECONDS)
+        return self.machine.deadline is not None
+
+    def _keep_server_told(self) -> None:
+        offset, stage, progress, progress_at = self.brief["log_offset"], ASSIGNED, {}, 0.0
+        with contextlib.suppress(Superseded):
+            while True:
+                last = self._done.is_set()
+                if self._stage != stage or time.monotonic() > progress_at + PROGRESS_SECONDS:
+                    if (self._stage, read_progress(self.machine)) != (stage, progress):
+                        stage, progress = self._stage, read_progress(self.machine)
+                        self._report({"stage": stage})
+                    progress_at = time.monotonic()
+                if data := self.output.after(offset):
+                    self.machine.link.post_bytes(f"{self.path}/log", data, offset=offset)
+                    offset += len(data)
+                elif last:
+                    return
+                if len(data) < 2**16:
+                    self._done.wait(SEND_SECONDS)
+
+    def _report(self, report: dict[str, Any]) -> None:
+        try:
+            self.machine.link.post(f"{self.path}/report", {**report, "progress": read_progress(self.machine) or None})
+        except BadInput:  # the job wrote something else into its progress file
+            self.machine.link.post(f"{self.path}/report", report)
+
+
+def _status(job: subprocess.Popen[bytes]) -> int:
+    return job.returncode if job.returncode >= 0 else 128 - job.returncode
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

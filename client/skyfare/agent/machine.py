@@ -1,0 +1,52 @@
+"""What the commands on one node share."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from skyfare.agent.link import Link
+
+
+class Machine:
+    def __init__(self, root: Path, cloud: str, link: Link) -> None:
+        self.root = root
+        self.cloud = cloud
+        self.link = link
+        self.rank = 0
+        self.home = Path.home()
+        self.workdir = self.home / "sky_workdir"
+        self.checkpoint_dir = root / "checkpoint"
+        self.notice_file = root / "notice"
+        self.progress_file = root / "progress.json"
+        self.save_request_file = root / "save-request"
+        self.deadline: float | None = None  # on the monotonic clock, once there is a notice
+        self.reporting_notice = threading.Lock()  # held until the server has heard of the cloud's notice
+        self.notice_file.unlink(missing_ok=True)
+
+    @property
+    def is_sandbox(self) -> bool:
+        return self.cloud == "sandbox"
+
+    def give_notice(self, seconds: float) -> None:
+        if self.deadline is None:
+            self.deadline = time.monotonic() + seconds
+            self.notice_file.write_text(f"{time.time() + seconds:.0f}\n")
+
+    def place(self, destination: str) -> Path:
+        """Where a task's path is on this node. Sandbox nodes share a host, so there it is beneath the home."""
+        if destination.startswith("~"):
+            return self.home / destination[2:]
+        return self.home / destination.lstrip("/") if self.is_sandbox else Path(destination)
+
+    def environment(self) -> dict[str, str]:
+        python_path = [str(self.root / "skyfare.zip"), os.environ.get("PYTHONPATH", "")]
+        return {
+            "PYTHONPATH": os.pathsep.join(filter(None, python_path)),
+            "SKYFARE_CHECKPOINT_DIR": str(self.checkpoint_dir),
+            "SKYFARE_NOTICE_FILE": str(self.notice_file),
+            "SKYFARE_PROGRESS_FILE": str(self.progress_file),
+            "SKYFARE_SAVE_REQUEST_FILE": str(self.save_request_file),
+        }

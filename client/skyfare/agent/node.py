@@ -1,0 +1,104 @@
+"""The agent's main loop: register, take orders, and pass on any notice."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from skyfare.agent import notices
+from skyfare.agent.command import Command
+from skyfare.agent.link import Link, Superseded
+from skyfare.agent.machine import Machine
+
+UNDELIVERED_SECONDS = 2 * 3600  # how long a finished job's machine waits for an absent server
+
+
+def main() -> None:
+    # Taken out of the environment, which the job inherits.
+    names = [name for name in os.environ if name.startswith("SKYFARE_AGENT_")]
+    settings = {name[len("SKYFARE_AGENT_") :]: os.environ.pop(name) for name in names}
+    machine = Machine(
+        Path(os.environ.pop("SKYFARE_NODE_ROOT")), settings["CLOUD"], Link(settings["URL"], settings["TOKEN"])
+    )
+    metadata_url = os.environ.pop("SKYFARE_METADATA_URL", None)
+    threading.Thread(target=_watch_cloud, args=(machine, metadata_url), daemon=True).start()
+    commands: dict[int, Command] = {}
+    if "DEAD_MAN" in settings:
+        threading.Thread(target=_dead_man, args=(commands,), daemon=True).start()
+    with contextlib.suppress(Superseded):
+        _register(machine, settings["URL"])
+        _take_orders(machine, commands)
+    for command in commands.values():
+        command.kill()
+    if "DEAD_MAN" in settings:
+        _power_off()
+    os._exit(0)  # other threads may be waiting on the server
+
+
+def _register(machine: Machine, url: str) -> None:
+    identity = machine.root / "agent-id"
+    if not identity.exists():
+        identity.write_text(uuid.uuid4().hex)
+    hint = os.environ.pop("SKYFARE_NODE_RANK", None)
+    address = os.environ.get("SKYFARE_NODE_ADDRESS") or _own_address(url)
+    asked = {"agent_id": identity.read_text(), "address": address, "rank": hint and int(hint)}
+    machine.rank = machine.link.post("nodes", asked)["rank"]
+
+
+def _own_address(url: str) -> str:
+    """The address that the other nodes can reach, which on a cloud's machine is the first that `hostname` gives."""
+    with contextlib.suppress(OSError, IndexError):
+        return subprocess.run(["hostname", "-I"], capture_output=True, text=True).stdout.split()[0]
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.connect((urlsplit(url).hostname, 9))  # picks a route and sends nothing
+        return probe.getsockname()[0]
+
+
+def _take_orders(machine: Machine, commands: dict[int, Command]) -> None:
+    version = ""
+    while True:
+        orders = machine.link.get(f"nodes/{machine.rank}/orders", version=version)
+        if orders is None:
+            continue
+        version = orders["version"]
+        if orders["notice"] is not None:
+            machine.give_notice(orders["notice"])
+        for order in orders["commands"]:
+            if order["number"] not in commands:
+                commands[order["number"]] = Command(machine, order["number"])
+                commands[order["number"]].start()
+            if order["go"]:
+                commands[order["number"]].go.set()
+
+
+def _watch_cloud(machine: Machine, metadata_url: str | None) -> None:
+    with contextlib.suppress(Superseded):
+        for notice in notices.watch(machine.cloud, metadata_url):
+            if notice.seconds is None:
+                machine.save_request_file.touch()
+                continue
+            with machine.reporting_notice:
+                machine.give_notice(notice.seconds)
+                machine.link.post("notice", {"seconds": max(0, notice.seconds)})
+            return
+
+
+def _dead_man(commands: dict[int, Command]) -> None:
+    """Fires after the job has ended, never on the server's silence alone."""
+    while not any(
+        each.ended_at and time.monotonic() > each.ended_at + UNDELIVERED_SECONDS for each in [*commands.values()]
+    ):
+        time.sleep(60)
+    _power_off()
+
+
+def _power_off() -> None:
+    """On AWS and GCP this ends the charge for the GPUs. The server's terminate call ends everything else."""
+    subprocess.run(["sudo", "-n", "shutdown", "-h", "+10"], check=False)

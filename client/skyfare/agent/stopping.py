@@ -1,0 +1,65 @@
+"""Stops a job that is on notice, so that it loses as little as it can."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from skyfare.agent import processes
+from skyfare.agent.checkpoints import Checkpointer
+
+SETTLE_SECONDS = 3  # for a script that watches the notice file, or for the rest of a pipeline
+
+
+def stop(job: subprocess.Popen[bytes], deadline: float, checkpointer: Checkpointer) -> bool:
+    """Returns whether the checkpoint folder can be trusted afterwards, which it cannot if a write was cut short."""
+    notice = deadline - time.monotonic()
+    last_moment = deadline - min(15, notice / 5)  # leaves time to upload
+
+    def wait(done: Callable[[], bool], seconds: float) -> None:
+        until = min(last_moment, time.monotonic() + seconds)
+        while not done() and time.monotonic() < until:
+            time.sleep(0.05)
+
+    def alive() -> list[processes.Process]:
+        job.poll()
+        return processes.of_job(job.pid)
+
+    listeners = processes.listeners(alive())
+    processes.send(listeners, signal.SIGTERM)
+    told = {process.pid for process in listeners}
+    wait(lambda: not told & {process.pid for process in alive()}, notice)
+    wait(lambda: not alive(), min(SETTLE_SECONDS, notice / 4))
+    if not alive():
+        return True
+
+    # Nothing more will save by itself. Catch the job between writes, and commit what is there.
+    def frozen_between_writes() -> bool:
+        processes.send(alive(), signal.SIGSTOP)
+        time.sleep(0.02)
+        if checkpointer.is_being_written():
+            processes.send(alive(), signal.SIGCONT)
+            return False
+        return True
+
+    while not (quiet := frozen_between_writes()) and time.monotonic() < last_moment:
+        time.sleep(0.05)
+    if quiet:
+        checkpointer.save()
+    left = alive()
+    trapped = any(process.is_shell and process.catches_term for process in left)
+    processes.send([each for each in left if each.pid not in told], signal.SIGTERM)
+    processes.send([each for each in left if each.pid in told], signal.SIGKILL)
+    processes.send(left, signal.SIGCONT)
+    wait(lambda: not alive(), notice if trapped else 1)
+    clean = not alive()
+    kill(job)
+    return quiet and trapped and clean
+
+
+def kill(job: subprocess.Popen[bytes]) -> None:
+    for _ in range(3):  # again, for what was being forked
+        processes.send(processes.of_job(job.pid), signal.SIGKILL)
+    job.wait()
