@@ -7,5 +7,9 @@ class JobsConfig(AppConfig):
 
     def ready(self) -> None:
         from jobs.models.policies import seed_policies
+        from jobs.reconciler import scheduling
+        from pricing import polling
 
         post_migrate.connect(seed_policies, sender=self)
+        polling.polled.connect(scheduling.wake_waiting)
+        polling.wanted_sources.append(scheduling.wanted_offers)

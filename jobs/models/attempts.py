@@ -69,6 +69,7 @@ class Attempt(Leased):
     released_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)  # when the cloud confirmed that nothing is left
     checked_at = models.DateTimeField(null=True)  # when we last asked the cloud about the machines and it answered
+    machines_gone = models.PositiveIntegerField(default=0)
     silent_since = models.DateTimeField(null=True)
     due_at = models.DateTimeField(null=True, db_index=True)  # when its cloud should be called next
 

@@ -1,0 +1,37 @@
+"""Time × the prices in force."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, time, timedelta
+from decimal import Decimal
+
+from accounts.fields import to_millionths
+from jobs.extensions import attempt_accrued
+from jobs.models import Attempt
+
+
+def accrue(attempt: Attempt, until: datetime) -> None:
+    """Charge the time since the last call, cut at each change of price and at each midnight. Needs the run's lock."""
+    start = attempt.accrued_until
+    if start is None or until <= start:
+        return
+    history = attempt.offer.history.filter(at__gt=attempt.price_seen_at, at__lt=until).order_by("at")
+    changes = list(history.filter(at__gt=start).values_list("at", "price_per_hour"))
+    price = history.filter(at__lte=start).values_list("price_per_hour", flat=True).last()
+    while start < until:
+        midnight = datetime.combine(start.date() + timedelta(days=1), time(), UTC)
+        end = min(until, midnight, changes[0][0] if changes else until)
+        hourly = (attempt.price_per_hour if price is None else price * attempt.num_nodes) + attempt.extras_per_hour
+        amount = to_millionths(hourly * Decimal(str((end - start).total_seconds())) / 3600)
+        attempt.accrued += amount
+        attempt_accrued.send(Attempt, attempt=attempt, start=start, end=end, amount=amount)
+        while changes and changes[0][0] <= end:
+            price = changes.pop(0)[1]
+        start = end
+    attempt.accrued_until = until
+    attempt.save(update_fields=["accrued", "accrued_until"])
+
+
+def hourly(attempts: Iterable[Attempt]) -> Decimal:
+    """What these attempts' machines cost an hour now."""
+    costing = (each for each in attempts if each.started_at and not each.ended_at)
+    return sum((each.offer.price_per_hour * each.num_nodes + each.extras_per_hour for each in costing), Decimal(0))

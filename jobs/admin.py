@@ -1,0 +1,48 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from accounts.access import signed_in
+from accounts.admin import ReadOnlyAdmin
+from accounts.models import audit
+from jobs import runs
+from jobs.models import FallbackPolicy, Run, Stray
+from jobs.reconciler.scheduling import send, wake_waiting
+
+
+@admin.register(FallbackPolicy)
+class FallbackPolicyAdmin(admin.ModelAdmin):
+    list_display = ["name", "mode", "wait_minutes"]
+    filter_horizontal = ["default_for"]
+
+    def save_related(self, *args: Any, **kwargs: Any) -> None:
+        super().save_related(*args, **kwargs)
+        wake_waiting()
+
+
+@admin.register(Run)
+class RunAdmin(ReadOnlyAdmin):
+    list_display = ["name", "state", "team", "user", "created_at"]
+    list_filter = ["state", "team"]
+    search_fields = ["name"]
+    actions = ["cancel"]
+
+    @admin.action(description="Cancel the selected runs")
+    def cancel(self, request: HttpRequest, selected: QuerySet[Run]) -> None:
+        for run in selected:
+            runs.cancel(signed_in(request), run)
+
+
+@admin.register(Stray)
+class StrayAdmin(ReadOnlyAdmin):
+    list_display = ["cloud_id", "kind", "account", "zone", "ours", "first_seen_at", "condemned"]
+    actions = ["remove"]
+
+    @admin.action(description="Terminate the selected resources, if they are ours")
+    def remove(self, request: HttpRequest, selected: QuerySet[Stray]) -> None:
+        for stray in selected.filter(ours=True):
+            Stray.objects.filter(pk=stray.pk).update(condemned=True)
+            audit(signed_in(request), "stray.remove", stray)
+            send("sweep_account", "long", stray.account_id)

@@ -1,0 +1,52 @@
+"""What an agent may send. Unknown keys are ignored, so that agents and servers of different ages can talk."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from jobs.models import Stage
+from jobs.uploads import Entry, Sha
+
+Line = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
+Small = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Registration(BaseModel):
+    agent_id: str = Field(pattern=r"^[\w-]{1,64}$")
+    address: str = Field(pattern=r"^[\w.:-]{1,64}$")
+    rank: Small | None = None  # where the machine knows its place in the group
+
+
+class Progress(BaseModel):
+    step: float | None = Field(None, allow_inf_nan=False)
+    total_steps: float | None = Field(None, allow_inf_nan=False)
+    saved_step: float | None = Field(None, allow_inf_nan=False)
+    save_seconds: float | None = Field(None, allow_inf_nan=False)
+    complete: bool = False
+
+
+class Report(BaseModel):
+    stage: Stage
+    exit_code: int | None = Field(None, ge=-255, le=255)
+    interrupted: bool = False
+    failure: Line = ""
+    progress: Progress | None = None
+
+
+class Notice(BaseModel):
+    seconds: float = Field(ge=0, le=86400)
+
+
+class Remark(BaseModel):
+    text: Line
+
+
+class Part(BaseModel):
+    sequence: Small
+    step: int | None = Field(None, ge=0, lt=2**62)
+    files: list[Entry]
+    deleted: list[Line]
+    chunks: dict[Sha, Line]
+
+    def changes(self) -> dict[str, Any]:
+        return self.model_dump(include={"files", "deleted", "chunks"}, exclude_none=True)

@@ -1,0 +1,191 @@
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth.decorators import login_not_required
+from django.db.models import Min
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.utils import timezone
+from django.views.decorators.csrf import csrf_exempt
+from django.views.decorators.http import require_http_methods
+from pydantic import ValidationError
+
+from accounts.authentication import bearer
+from accounts.tokens import digest
+from jobs import checkpoints, logs, pulses
+from jobs.agent import briefs, messages
+from jobs.boot import agent_zip
+from jobs.models import Attempt, EndReason, Execution, Node, Phase, Run, Stage
+from jobs.reconciler.ending import leave
+from jobs.reconciler.scheduling import heartbeat_seconds, wake
+from jobs.states import locked, note
+from skyfare.errors import BadInput, NotFound, NotSignedIn, Refused, SkyfareError
+
+LARGEST_LOG_CHUNK = 2**20
+View = Callable[..., Any]
+
+
+def endpoint(method: str) -> Callable[[View], View]:
+    """The view gets the attempt whose token was sent. A superseded attempt's token opens nothing."""
+
+    def decorate(view: View) -> View:
+        @login_not_required
+        @csrf_exempt
+        @require_http_methods([method])
+        @functools.wraps(view)
+        def checked(request: HttpRequest, **parts: int) -> HttpResponse:
+            try:
+                attempt = Attempt.objects.filter(token_digest=digest(bearer(request))).first()
+                if attempt is None:  # as after restoring an older backup: the agent keeps its job running
+                    raise NotSignedIn("This token belongs to no attempt.")
+                if attempt.phase == Phase.RELEASED:
+                    raise Refused("This attempt has been superseded.", code="superseded")
+                reply = view(request, attempt, **parts)
+            except ValidationError as error:
+                return JsonResponse(BadInput(str(error.errors()[0]["msg"])).as_json(), status=400)
+            except SkyfareError as error:
+                return JsonResponse(error.as_json(), status=error.http_status)
+            return reply if isinstance(reply, HttpResponse) else JsonResponse(reply or {})
+
+        return checked
+
+    return decorate
+
+
+@contextmanager
+def _writing(attempt: Attempt) -> Iterator[Run]:
+    """Rule 3: checked again under the run's lock."""
+    with locked(attempt.run_id) as run:
+        attempt.refresh_from_db()
+        if attempt.phase == Phase.RELEASED:
+            raise Refused("This attempt has been superseded.", code="superseded")
+        yield run
+
+
+def _node(attempt: Attempt, rank: int) -> Node:
+    if rank < attempt.num_nodes:
+        return attempt.nodes.get(rank=rank)
+    raise NotFound("This attempt has no such node.")
+
+
+def _execution(attempt: Attempt, rank: int, number: int) -> Execution:
+    found = Execution.objects.filter(node__attempt=attempt, node__rank=rank, command__number=number).first()
+    if found is None:
+        raise NotFound("This node has no such command.")
+    return found
+
+
+def _number(request: HttpRequest, name: str) -> int:
+    text = request.GET.get(name, "")
+    if not (text.isascii() and text.isdigit() and len(text) < 18):
+        raise BadInput(f"{name} is a whole number.")
+    return int(text)
+
+
+@endpoint("GET")
+def package(request: HttpRequest, attempt: Attempt) -> HttpResponse:
+    return HttpResponse(agent_zip(), "application/zip")
+
+
+@endpoint("POST")
+def register(request: HttpRequest, attempt: Attempt) -> dict[str, int]:
+    asked = messages.Registration.model_validate_json(request.body)
+    with _writing(attempt) as run:
+        free = attempt.nodes.filter(agent_id="")
+        node = attempt.nodes.filter(agent_id=asked.agent_id).first() or free.filter(rank=asked.rank or 0).first()
+        if not (node := node or free.first()):
+            raise Refused("This attempt already has all its nodes.", code="superseded")
+        node.agent_id, node.address = asked.agent_id, asked.address
+        node.silent_at = timezone.now() + timedelta(seconds=2 * heartbeat_seconds())
+        node.save()
+        wake(run)
+    return {"rank": node.rank}
+
+
+@endpoint("GET")
+def orders(request: HttpRequest, attempt: Attempt, rank: int) -> Any:
+    """What the node should be doing. The request is its heartbeat, and is held while the answer is the one it has."""
+    pulse, pace, now = pulses.of_run(attempt.run_id), heartbeat_seconds(), timezone.now()
+    seen = pulses.serial(pulse)
+    attempt.nodes.filter(rank=rank).update(silent_at=now + timedelta(seconds=1.5 * pace + 1))
+    # Read again now that the pulse has been, so that no change falls between the two.
+    drain_until = Attempt.objects.values_list("drain_until", flat=True).get(pk=attempt.pk)
+    stages = Execution.objects.filter(node__attempt=attempt).values_list("command__number").annotate(Min("stage"))
+    commands = [{"number": n, "go": stage >= Stage.READY} for n, stage in sorted(stages) if stage < Stage.EXITED]
+    version = hashlib.sha256(json.dumps([commands, str(drain_until)]).encode()).hexdigest()[:16]
+    if version == request.GET.get("version"):
+        return pulses.hold(pulse, seen, pace)
+    notice = drain_until and max(0, (drain_until - now).total_seconds())
+    return {"version": version, "commands": commands, "notice": notice}
+
+
+@endpoint("GET")
+def brief(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, Any]:
+    return briefs.brief(_execution(attempt, rank, number))
+
+
+@endpoint("POST")
+def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> None:
+    said, now = messages.Report.model_validate_json(request.body), timezone.now()
+    with _writing(attempt) as run:
+        execution = _execution(attempt, rank, number)
+        if execution.stage == Stage.EXITED:
+            return
+        if said.progress:
+            execution.progress = said.progress.model_dump()
+        if said.stage == Stage.EXITED:
+            execution.exit_code = 1 if said.exit_code is None else said.exit_code
+            execution.exited_at, execution.interrupted, execution.failure = now, said.interrupted, said.failure
+        if said.stage == Stage.RUNNING and attempt.running_at is None:
+            attempt.running_at = now
+            attempt.save(update_fields=["running_at"])
+        if said.stage > execution.stage:
+            execution.stage = said.stage
+            wake(run)
+            if said.stage == Stage.READY:
+                pulses.beat(pulses.of_run(run.pk))
+        execution.save(update_fields=["stage", "progress", "exit_code", "exited_at", "interrupted", "failure"])
+
+
+@endpoint("POST")
+def log(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, int]:
+    if len(request.body) > LARGEST_LOG_CHUNK:
+        raise BadInput(f"Send at most {LARGEST_LOG_CHUNK} bytes of log at a time.")
+    return {"offset": logs.receive(_execution(attempt, rank, number).pk, _number(request, "offset"), request.body)}
+
+
+@endpoint("POST")
+def notice(request: HttpRequest, attempt: Attempt) -> None:
+    """The cloud has told a node that it is taking the machine back."""
+    seconds = messages.Notice.model_validate_json(request.body).seconds
+    with _writing(attempt) as run:
+        if attempt.phase == Phase.LIVE:
+            why = f"{attempt.place} is reclaiming a machine, with {seconds:.0f} s of notice."
+            leave(run, attempt, EndReason.RECLAIMED, why, seconds)
+        elif attempt.end_reason == EndReason.RECLAIMED:  # we had heard from the cloud, but not how long is left
+            attempt.drain_until = timezone.now() + timedelta(seconds=seconds)
+            attempt.save(update_fields=["drain_until"])
+
+
+@endpoint("POST")
+def remark(request: HttpRequest, attempt: Attempt) -> None:
+    """Something for the run's history."""
+    text = messages.Remark.model_validate_json(request.body).text
+    with _writing(attempt) as run:
+        if not run.events.filter(at__gte=attempt.created_at, reason=text).exists():
+            note(run, text)
+
+
+@endpoint("GET")
+def checkpoint_slots(request: HttpRequest, attempt: Attempt) -> dict[str, Any]:
+    return {"slots": checkpoints.slots(attempt, min(_number(request, "count"), 4096))}
+
+
+@endpoint("POST")
+def checkpoint_part(request: HttpRequest, attempt: Attempt, rank: int) -> None:
+    part = messages.Part.model_validate_json(request.body)
+    checkpoints.commit(_node(attempt, rank), part.sequence, part.step, part.changes())

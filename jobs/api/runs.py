@@ -1,0 +1,132 @@
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import viewsets
+from rest_framework.decorators import action, api_view
+from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.access import signed_in
+from jobs import logs, pulses, runs, submission, uploads
+from jobs.api import shapes
+from jobs.models import Phase, Run
+from pricing.quotes import quote_json
+from skyfare.errors import BadInput, NotFound
+
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="Sending the same key again returns the first run."
+)
+
+
+class NewestFirst(CursorPagination):
+    ordering = "-id"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 500
+
+
+def valid(shape: Any, data: Any) -> dict[str, Any]:
+    asked = shape(data=data)
+    asked.is_valid(raise_exception=True)
+    return dict(asked.validated_data)
+
+
+def idempotency_key(request: Request) -> str | None:
+    key = request.headers.get("Idempotency-Key") or None
+    if key and (len(key) > 150 or not key.isprintable()):
+        raise BadInput("An Idempotency-Key is up to 150 printable characters.")
+    return key
+
+
+class RunViewSet(viewsets.GenericViewSet):
+    queryset = Run.objects.none()
+    serializer_class = shapes.RunJson
+    pagination_class = NewestFirst
+    lookup_field = "name"
+    lookup_value_regex = "[^/]+"
+
+    def get_object(self) -> Run:
+        return runs.find(signed_in(self.request), self.kwargs["name"])
+
+    @extend_schema(parameters=[shapes.RunFilter])
+    def list(self, request: Request) -> Response:
+        """Your teams' runs, newest first."""
+        lookups = {"state": "state__in", "team": "team__name"}
+        asked = {lookups.get(key, key): value for key, value in valid(shapes.RunFilter, request.query_params).items()}
+        page = self.paginate_queryset(runs.visible_runs(signed_in(request)).filter(**asked).defer("document"))
+        return self.get_paginated_response(runs.describe(page or []))
+
+    @extend_schema(request=shapes.NewRun, parameters=[IDEMPOTENCY_KEY], responses={201: shapes.RunJson})
+    def create(self, request: Request) -> Response:
+        """Submit a task. The reply also holds the `quote` that it was routed by."""
+        asked = shapes.NewRun(data=request.data).submission(idempotency_key(request))
+        run = submission.submit(signed_in(request), asked)
+        return Response({**runs.describe([run])[0], "quote": run.quote and quote_json(run.quote)}, 201)
+
+    def retrieve(self, request: Request, name: str) -> Response:
+        return Response(runs.describe([self.get_object()])[0])
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def cancel(self, request: Request, name: str) -> Response:
+        return Response(runs.describe([runs.cancel(signed_in(request), self.get_object())])[0])
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def retry(self, request: Request, name: str) -> Response:
+        """Take an ended run on from its last checkpoint."""
+        return Response(runs.describe([runs.retry(signed_in(request), self.get_object())])[0])
+
+    @extend_schema(responses=shapes.QuoteJson)
+    @action(["GET"], detail=True)
+    def quote(self, request: Request, name: str) -> Response:
+        """The router's latest word on the run."""
+        if quote := self.get_object().quote:
+            return Response(quote_json(quote))
+        raise NotFound("This run has no quote.")
+
+    @extend_schema(responses=shapes.EventJson(many=True))
+    @action(["GET"], detail=True, pagination_class=None)
+    def events(self, request: Request, name: str) -> Response:
+        """The run's history, oldest first."""
+        return Response(shapes.EventJson(self.get_object().events.all(), many=True).data)
+
+    @extend_schema(parameters=[shapes.LogQuery], responses={(200, "text/plain"): OpenApiTypes.STR, 204: None})
+    @action(["GET"], detail=True)
+    def logs(self, request: Request, name: str) -> HttpResponse:
+        """Up to 1 MB of the log. Log-Offset is where to go on from, and Log-Complete says that nothing will follow.
+        With `wait`, a reply of 204 means ask again."""
+        run, asked = self.get_object(), valid(shapes.LogQuery, request.query_params)
+        commands = run.commands.filter(number=asked["command"]) if "command" in asked else run.commands.all()
+        command = commands.defer("document").last()
+        if command is None:
+            raise NotFound(f"{run} has no such command.", code="no_such_run")
+        seen = pulses.serial(pulses.of_log(command.pk))
+        still_saving = run.attempts.filter(phase=Phase.DRAINING).exists()
+        command.refresh_from_db(fields=["ended_at", "log_size"])
+        ended = command.ended_at and not still_saving and not run.attempts.filter(phase=Phase.DRAINING).exists()
+        offset = asked["offset"] if asked["offset"] >= 0 else max(0, command.log_size + asked["offset"])
+        data = logs.read(command, offset)
+        if not data and not ended and asked["wait"]:
+            return pulses.hold(pulses.of_log(command.pk), seen, asked["wait"])
+        headers = {"Log-Offset": offset + len(data), "Log-Size": command.log_size}
+        headers["Log-Complete"] = int(bool(ended) and offset + len(data) >= command.log_size)
+        return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
+
+
+@extend_schema(request=shapes.NewRun, responses=shapes.QuoteJson)
+@api_view(["POST"])
+def create_quote(request: Request) -> Response:
+    """What submitting this task would do now. Nothing is created."""
+    return Response(quote_json(submission.quote(signed_in(request), shapes.NewRun(data=request.data).submission())))
+
+
+@extend_schema(request=OpenApiTypes.OBJECT, responses={201: OpenApiTypes.OBJECT})
+@api_view(["POST"])
+def create_upload(request: Request) -> Response:
+    """List a task's local files. PUT each `missing` chunk to its URL, then submit the task with this `id`."""
+    upload, missing = uploads.begin(signed_in(request), uploads.NewUpload.model_validate(request.data))
+    return Response({"id": upload.pk, "missing": missing}, 201)

@@ -1,0 +1,82 @@
+"""One log for each command, whichever nodes wrote it. It is read by byte offset."""
+
+import secrets
+
+from django.db import transaction
+from django.db.models import Count, Sum
+
+from jobs import pulses
+from jobs.models import Command, Execution, LogChunk, Run
+from providers import stores
+
+SEGMENT_BYTES = 2**20
+PAGE_BYTES = 2**20
+
+
+def _append(command_id: int, data: bytes) -> None:
+    command = Command.objects.select_for_update(no_key=True).only("log_size").get(pk=command_id)
+    command.log_size += len(data)
+    command.save(update_fields=["log_size"])
+    LogChunk.objects.create(command=command, end=command.log_size, size=len(data), data=data)
+    pulses.beat(pulses.of_log(command_id))
+
+
+def remark(run: Run, text: str) -> None:
+    """A line of Skyfare's own."""
+    for command_id in run.commands.values_list("pk", flat=True)[:1]:
+        _append(command_id, f"[skyfare] {text}\n".encode())
+
+
+@transaction.atomic
+def receive(execution_id: int, offset: int, data: bytes) -> int:
+    """Take what is new of a node's output. Returns how much we hold, which is where the node goes on from."""
+    execution = Execution.objects.select_for_update(no_key=True).only("log_offset", "command").get(pk=execution_id)
+    if execution.log_offset < offset + len(data):
+        if offset > execution.log_offset:  # the database was restored from a backup
+            _append(execution.command_id, f"[skyfare] {offset - execution.log_offset} bytes are missing.\n".encode())
+        _append(execution.command_id, data[max(0, execution.log_offset - offset) :])
+        execution.log_offset = offset + len(data)
+        execution.save(update_fields=["log_offset"])
+    return execution.log_offset
+
+
+def read(command: Command, offset: int, limit: int = PAGE_BYTES) -> bytes:
+    chunks = command.log_chunks.filter(end__gt=offset, end__lt=offset + limit + 4 * SEGMENT_BYTES).order_by("end")
+    page = bytearray()
+    for chunk in chunks[:2000]:
+        data = stores.read(stores.store_named(chunk.store), chunk.key) if chunk.key else bytes(chunk.data or b"")
+        page += data[max(0, offset - (chunk.end - chunk.size)) :]
+        if len(page) >= limit:
+            break
+    return bytes(page[:limit])
+
+
+def archive() -> None:
+    """Move output from the database to the store, once there is a segment of it or its command has ended."""
+    fresh = LogChunk.objects.filter(key="").values("command", "command__ended_at")
+    for row in list(fresh.annotate(bytes=Sum("size"), chunks=Count("pk"))):
+        while row["bytes"] >= SEGMENT_BYTES or row["chunks"] >= 1000 or (row["command__ended_at"] and row["chunks"]):
+            size, count = _archive_segment(row["command"])
+            row["bytes"], row["chunks"] = (row["bytes"] - size, max(0, row["chunks"] - count)) if count else (0, 0)
+
+
+def _archive_segment(command_id: int) -> tuple[int, int]:
+    fresh = LogChunk.objects.filter(command=command_id, key="").order_by("end")
+    size = end = 0
+    for chunk_end, chunk_size in fresh.values_list("end", "size")[:5000]:
+        size, end = size + chunk_size, chunk_end
+        if size >= SEGMENT_BYTES:
+            break
+    chunks = fresh.filter(end__lte=end)
+    pieces = [bytes(data or b"") for data in chunks.values_list("data", flat=True)]
+    if not size or sum(map(len, pieces)) != size:  # another worker is at it
+        return 0, 0
+    store, key = stores.default_store(), f"logs/{command_id}/{end:015d}-{secrets.token_hex(4)}"
+    store.put(key, b"".join(pieces))
+    with transaction.atomic():
+        if chunks.delete()[0] == len(pieces):
+            LogChunk.objects.create(command_id=command_id, end=end, size=size, store=store.name, key=key)
+            return size, len(pieces)
+        transaction.set_rollback(True)
+    store.delete([key])
+    return 0, 0

@@ -1,0 +1,33 @@
+"""Long polls. A view that has nothing new returns `hold(...)`, and config.holding keeps the reply until there is."""
+
+from django.db.models import F
+from django.http import HttpResponse
+from django.utils import timezone
+
+from jobs.models import Pulse
+
+HOLD_HEADER = "Skyfare-Hold"
+WEB = "web"  # beats for as long as a web process is up
+
+
+def of_run(run_id: int) -> str:
+    return f"run:{run_id}"
+
+
+def of_log(command_id: int) -> str:
+    return f"log:{command_id}"
+
+
+def beat(key: str) -> None:
+    if not Pulse.objects.filter(key=key).update(serial=F("serial") + 1, at=timezone.now()):
+        Pulse.objects.bulk_create([Pulse(key=key, serial=1, at=timezone.now())], ignore_conflicts=True)
+
+
+def serial(key: str) -> int:
+    """Read this before the data that it guards, so that no change falls between the two."""
+    return Pulse.objects.filter(key=key).values_list("serial", flat=True).first() or 0
+
+
+def hold(key: str, seen: int, seconds: float) -> HttpResponse:
+    """An empty reply that is sent once the pulse has passed `seen`, or after `seconds`. The client then asks again."""
+    return HttpResponse(status=204, headers={HOLD_HEADER: f"{key} {seen} {seconds}"})

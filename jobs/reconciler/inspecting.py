@@ -1,0 +1,53 @@
+"""Asks the cloud about machines that are booting, have gone silent, or whose job has just failed."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from jobs import pulses
+from jobs.models import Attempt, EndReason, Phase, Pulse
+from jobs.reconciler.ending import SAVE_SECONDS, leave
+from jobs.reconciler.launching import look_seconds
+from jobs.reconciler.saving import Turn, call_again, record_machines
+from jobs.reconciler.scheduling import wake
+from providers.base import Provider
+from skyfare.spec import units
+
+ABSENCE = timedelta(minutes=2)  # a gap this long means that we were away, not the node
+
+
+def inspect(turn: Turn, provider: Provider) -> None:
+    asked_at = timezone.now()
+    machines = provider.machines(turn.attempt.group)
+    with turn.saving() as (run, attempt):
+        record_machines(run, attempt, machines, asked_at)
+        down = [machine for machine in machines if machine.state not in ("pending", "running")]
+        visible = asked_at > (attempt.started_at or asked_at) + timedelta(seconds=provider.settle_seconds)
+        attempt.machines_gone = len(down) + (max(0, attempt.num_nodes - len(machines)) if visible else 0)
+        silence = _silence(attempt, asked_at)
+        attempt.checked_at = asked_at
+        attempt.save()
+        if attempt.phase == Phase.LIVE:
+            if any(machine.reclaimed for machine in machines):
+                leave(run, attempt, EndReason.RECLAIMED, f"{attempt.place} reclaimed a machine.", SAVE_SECONDS)
+            elif attempt.machines_gone:
+                why = f" ({down[0].detail})" if down and down[0].detail else ""
+                leave(run, attempt, EndReason.LOST, f"A machine on {attempt.place} was lost{why}.", SAVE_SECONDS)
+            elif silence is not None and silence > settings.SILENCE_SECONDS:
+                why = f"A machine on {attempt.place} has not called the server for {units.spoken(silence)}."
+                leave(run, attempt, EndReason.LOST, why, SAVE_SECONDS)
+        call_again(attempt, None if silence is None else look_seconds(attempt))
+        wake(run)
+
+
+def _silence(attempt: Attempt, now: datetime) -> float | None:
+    """Rule 4: for how many seconds a node has been silent while we were there to hear it. None if none is silent."""
+    if not attempt.nodes.filter(Q(agent_id="") | Q(silent_at__lt=now)).exists():
+        attempt.silent_since = None
+        return None
+    listening = Pulse.objects.filter(key=pulses.WEB, at__gt=now - ABSENCE).exists()
+    if not listening or not attempt.silent_since or not attempt.checked_at or attempt.checked_at < now - ABSENCE:
+        attempt.silent_since = now
+    return (now - attempt.silent_since).total_seconds()

@@ -1,0 +1,93 @@
+"""Makes the one call to its cloud that an attempt needs next."""
+
+import logging
+
+from django.utils import timezone
+
+from jobs import pulses
+from jobs.accrual import accrue
+from jobs.extensions import attempt_ended
+from jobs.models import Attempt, LaunchState, Phase
+from jobs.reconciler import inspecting, launching
+from jobs.reconciler.saving import LeaseLost, Turn, call_again
+from jobs.reconciler.scheduling import send, wake
+from jobs.states import note
+from providers.base import Provider
+from providers.errors import BadCredentials, ProviderError
+from providers.leases import LEASE, leased
+from providers.registry import provider_for
+from skyfare.errors import SkyfareError
+
+log = logging.getLogger(__name__)
+
+
+def tend(attempt_id: int) -> None:
+    rows = Attempt.objects.filter(pk=attempt_id, ended_at=None)
+    with leased(Attempt, attempt_id) as lease:
+        # Should this worker die, the row is due again. Whoever asks for a call meanwhile sets an earlier time.
+        if not lease or not rows.update(due_at=timezone.now() + LEASE):
+            return
+        turn = Turn(rows.select_related("offer__account", "run").get(), lease)
+        try:
+            _take(turn)
+        except LeaseLost:
+            log.warning("Lost the lease on %s during a call to its cloud", turn.attempt)
+            send("sweep_account", "long", turn.attempt.offer.account_id)  # a late launch may have left machines
+    if rows.filter(due_at__lte=timezone.now()).exists():
+        send("tend", "long", attempt_id)
+
+
+def _take(turn: Turn) -> None:
+    attempt = turn.attempt
+    try:
+        if attempt.phase == Phase.RELEASED and attempt.launch == LaunchState.NEW:
+            _end(turn)
+            return
+        provider = provider_for(attempt.offer.account)
+        if attempt.launch == LaunchState.NEW:
+            launching.launch(turn, provider)
+        elif attempt.launch == LaunchState.CALLED:
+            launching.settle(turn, provider)
+        elif attempt.phase == Phase.RELEASED:
+            _terminate(turn, provider)
+        else:
+            inspecting.inspect(turn, provider)
+    except (ProviderError, SkyfareError) as error:
+        with turn.saving() as (run, attempt):
+            if attempt.launch == LaunchState.NEW:
+                launching.refused(run, attempt, BadCredentials(str(error)))
+                return
+            doing = "terminate" if attempt.phase == Phase.RELEASED else "check"
+            message = f"Could not {doing} the machines on {attempt.place}, and will keep trying: {error}"
+            if attempt.started_at and not run.events.filter(at__gte=attempt.started_at, reason=message).exists():
+                note(run, message)
+            attempt.due_at = None
+            call_again(attempt, max(_backoff(attempt), getattr(error, "retry_after", 0)))
+
+
+def _terminate(turn: Turn, provider: Provider) -> None:
+    """Rule 2: asked again and again, until the cloud confirms that nothing is left."""
+    if provider.terminate(turn.attempt.group):
+        _end(turn)
+    else:
+        with turn.saving() as (_, attempt):
+            call_again(attempt, _backoff(attempt))
+
+
+def _backoff(attempt: Attempt) -> float:
+    if attempt.released_at is None:
+        return launching.look_seconds(attempt)
+    return min(30, max(1, (timezone.now() - attempt.released_at).total_seconds() / 4))
+
+
+def _end(turn: Turn) -> None:
+    with turn.saving() as (run, attempt):
+        attempt.ended_at, attempt.due_at = timezone.now(), None
+        if attempt.started_at:
+            accrue(attempt, attempt.ended_at)
+            attempt.save()
+            attempt_ended.send(Attempt, attempt=attempt)
+        else:
+            attempt.launch = LaunchState.NOTHING
+        pulses.beat(pulses.of_run(run.pk))
+        wake(run)

@@ -1,0 +1,62 @@
+"""Writing down what a cloud said, but only while the attempt's lease still holds."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Max
+from django.utils import timezone
+
+from jobs.extensions import attempt_started
+from jobs.models import Attempt, Resource, Run
+from jobs.reconciler.scheduling import wake
+from jobs.states import locked
+from pricing.evidence import observe
+from pricing.models import Observation
+from providers.base import Machine
+
+
+class LeaseLost(Exception):
+    """Another worker has taken over, and will ask the cloud for itself."""
+
+
+@dataclass
+class Turn:
+    """One worker's turn with one attempt."""
+
+    attempt: Attempt
+    lease: uuid.UUID
+
+    @contextmanager
+    def saving(self) -> Iterator[tuple[Run, Attempt]]:
+        with locked(self.attempt.run_id) as run:
+            fresh = run.attempts.select_for_update(no_key=True).filter(pk=self.attempt.pk, lease=self.lease).first()
+            if fresh is None:
+                raise LeaseLost
+            fresh.offer = self.attempt.offer
+            self.attempt = fresh
+            yield run, fresh
+            fresh.save()
+
+
+def call_again(attempt: Attempt, seconds: float | None) -> None:
+    """Set the next call, unless one was asked for during this turn."""
+    now = timezone.now()
+    if attempt.due_at is None or attempt.due_at > now:
+        attempt.due_at = None if seconds is None else now + timedelta(seconds=seconds)
+
+
+def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], since: datetime) -> None:
+    """The first machine that we learn of numbers the attempt and starts its cost."""
+    found = [resource for machine in machines for resource in machine.resources]
+    rows = [Resource(attempt=attempt, kind=each.kind, cloud_id=each.id) for each in found]
+    Resource.objects.bulk_create(rows, ignore_conflicts=True)
+    if machines and attempt.started_at is None:
+        attempt.number = (run.attempts.aggregate(last=Max("number"))["last"] or 0) + 1
+        attempt.started_at = attempt.accrued_until = since
+        attempt.save()
+        observe(attempt.offer, Observation.Kind.LAUNCHED)
+        attempt_started.send(Attempt, attempt=attempt)
+        wake(run)

@@ -1,0 +1,47 @@
+"""One look at one run."""
+
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from jobs.accrual import accrue
+from jobs.models import Attempt, Phase, Run
+from jobs.reconciler import choosing, limits, watching
+from jobs.reconciler.scheduling import accrual_interval
+from jobs.states import locked
+
+RECONSIDER = timedelta(seconds=30)  # a waiting run is also woken by every poll
+
+
+def reconcile(run_id: int) -> None:
+    with locked(run_id) as run:
+        now = timezone.now()
+        attempts = _attempts(run)
+        for attempt in attempts:
+            if not attempt.ended_at:
+                accrue(attempt, now)
+            if attempt.phase == Phase.DRAINING:
+                watching.watch_draining(run, attempt, now)
+        for attempt in attempts:
+            if attempt.phase == Phase.LIVE and not run.ended:
+                watching.watch_live(run, attempt, now)
+        next_limit = None if run.ended else limits.enforce(run, attempts, now)
+        if not run.ended and not any(attempt.phase == Phase.LIVE for attempt in attempts):
+            choosing.choose(run, attempts)
+        run.due_at = _next_look(run, now, next_limit)
+        run.save(update_fields=["due_at"])
+
+
+def _attempts(run: Run) -> list[Attempt]:
+    return list(run.attempts.select_related("offer"))
+
+
+def _next_look(run: Run, now: datetime, next_limit: datetime | None) -> datetime | None:
+    times = [next_limit]
+    open_attempts = list(run.attempts.filter(ended_at=None).values_list("phase", "drain_until"))
+    times += [drain_until for phase, drain_until in open_attempts if phase == Phase.DRAINING]
+    if open_attempts:
+        times.append(now + accrual_interval())
+    if not run.ended and all(phase != Phase.LIVE for phase, _ in open_attempts):
+        times.append(now + RECONSIDER)
+    return min(filter(None, times), default=None)

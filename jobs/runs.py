@@ -1,0 +1,98 @@
+"""What a user can do with a run, and how a run looks to them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Prefetch, QuerySet, prefetch_related_objects
+from django.utils import timezone
+
+from accounts.access import require_member, visible
+from accounts.models import User, audit
+from jobs.extensions import run_describers
+from jobs.models import Attempt, CommandState, Run, State
+from jobs.reconciler import limits
+from jobs.reconciler.ending import STOP_SECONDS, finish
+from jobs.reconciler.scheduling import wake
+from jobs.states import locked, move
+from pricing.offers import iso, offer_json
+from providers.registry import require_sandbox
+from skyfare.errors import NotFound, Refused
+
+
+def visible_runs(user: User) -> QuerySet[Run]:
+    return Run.objects.filter(visible(user)).select_related("team", "user", "policy")
+
+
+def find(user: User, name: str) -> Run:
+    """Another team's run is not there."""
+    if "\0" not in name and (run := visible_runs(user).filter(name=name).first()):
+        return run
+    raise NotFound(f"There is no run named {name}. `skyfare status` lists yours.", code="no_such_run")
+
+
+def cancel(user: User, run: Run) -> Run:
+    """Works in every state. A run that has ended stays as it is."""
+    require_member(user, run.team, "cancel this run")
+    with locked(run.pk) as run:
+        if not run.ended:
+            finish(run, State.CANCELLED, f"Cancelled by {user}.", grace=STOP_SECONDS)
+            audit(user, "run.cancel", run)
+    return run
+
+
+def retry(user: User, run: Run) -> Run:
+    """Go on from the last checkpoint, under the same name."""
+    require_member(user, run.team, "retry this run")
+    if run.simulated:
+        require_sandbox(user)
+    with locked(run.pk) as run:
+        if not run.ended:
+            raise Refused(f"{run} is {run.state}. Only a run that has ended can be retried.")
+        if (most := run.task.limits.max_cost) and limits.spent(list(run.attempts.all())) >= most:
+            raise Refused(f"{run} has spent its cost limit of ${most:,.2f}. Launch it again with a higher one.")
+        run.exit_code = None
+        run.queued_at = run.seeking_since = timezone.now()
+        run.save()
+        run.commands.update(state=CommandState.PENDING, exit_code=None, ended_at=None)
+        move(run, State.QUEUED, f"Retried by {user}.")
+        audit(user, "run.retry", run)
+        wake(run)
+    return run
+
+
+def describe(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Launches that got no machine are in a run's history, and not among its attempts."""
+    held = Attempt.objects.filter(number__isnull=False).select_related("offer").order_by("number")
+    prefetch_related_objects(list(runs), Prefetch("attempts", held, to_attr="held"))
+    described = [_run_json(run) for run in runs]
+    for describer in run_describers:
+        describer(runs, described)
+    return described
+
+
+def _run_json(run: Any) -> dict[str, Any]:
+    return {
+        "name": run.name,
+        "state": run.state,
+        "reason": run.reason,
+        "exit_code": run.exit_code,
+        "user": run.user.username,
+        "team": run.team.name,
+        "experiment": run.experiment or None,
+        "model_family": run.model_family or None,
+        "fallback": run.policy and run.policy.name,
+        "simulated": run.simulated,
+        "created_at": iso(run.created_at),
+        "ended_at": iso(run.ended_at),
+        "attempts": [
+            {
+                **offer_json(attempt.offer, run.simulated, attempt.price_seen_at, attempt.price_per_hour),
+                "number": attempt.number,
+                "num_nodes": attempt.num_nodes,
+                "started_at": iso(attempt.started_at),
+                "ended_at": iso(attempt.ended_at),
+                "end_reason": attempt.end_reason or None,
+            }
+            for attempt in run.held
+        ],
+    }

@@ -1,0 +1,167 @@
+"""From a task to a quote or a run. The CLI, the API and the form all come through here."""
+
+import uuid
+from dataclasses import dataclass
+from decimal import Decimal
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from accounts.access import team_for
+from accounts.fields import seal
+from accounts.models import Team, User, audit
+from jobs.models import FallbackPolicy, Run, Upload
+from jobs.reconciler import choosing
+from jobs.reconciler.scheduling import wake
+from pricing.models import SPOT, Quote
+from pricing.quotes import Advice
+from providers.registry import any_cloud_connected, require_sandbox
+from skyfare.errors import BadInput, Refused
+from skyfare.spec import Task, review
+from skyfare.spec.base import did_you_mean
+from skyfare.spec.resources import CLOUDS, cloud_name
+
+CHEAPEST = "cheapest"
+
+
+@dataclass(frozen=True)
+class Submission:
+    task: Task
+    cloud: str | None = None  # `cheapest` or a cloud's name, in place of any that the task names
+    sandbox: bool = False
+    upload: uuid.UUID | None = None
+    idempotency_key: str | None = None
+
+
+def quote(user: User, submission: Submission) -> Quote:
+    """What a launch would do now, or why it would be refused. Nothing is kept."""
+    with transaction.atomic():
+        _, _, advice = _prepare(user, submission)
+        transaction.set_rollback(True)
+    return advice.quote
+
+
+def submit(user: User, submission: Submission) -> Run:
+    key = submission.idempotency_key
+    for tries_left in reversed(range(20)):
+        if key and (earlier := Run.objects.filter(user=user, idempotency_key=key).first()):
+            return earlier
+        try:
+            return _create(user, submission)
+        except IntegrityError:  # another submission took the name, or the key, at the same moment
+            if not tries_left:
+                raise
+    raise AssertionError
+
+
+@transaction.atomic
+def _create(user: User, submission: Submission) -> Run:
+    run, task, advice = _prepare(user, submission)
+    upload = _upload(user, task, submission.upload)
+    run.name = _free_name(f"{task.name or 'train'}-{timezone.now():%Y%m%d-%H%M%S}")
+    run.save()
+    run.commands.create(document=run.document, secrets=seal(task.secrets) if task.secrets else "", upload=upload)
+    match = advice.chosen
+    choosing.admit(run, match.price_per_hour + match.extras_per_hour if match else Decimal(0))
+    run.events.create(new=run.state, reason=f"Submitted by {user}.")
+    audit(user, "run.submit", run)
+    choosing.follow(run, advice)
+    wake(run)
+    return run
+
+
+def _prepare(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
+    task = _on_cloud(submission.task, submission.cloud)
+    for problem in review.blockers(task.expanded()):
+        raise problem
+    simulated = submission.sandbox or not any_cloud_connected()
+    if simulated:
+        require_sandbox(user)
+    team = team_for(user, task.team)
+    run = Run(
+        user=user,
+        team=team,
+        experiment=task.experiment or "",
+        model_family=task.model_family or "",
+        document=task.without_secrets(),
+        policy=_policy(task, team, submission.cloud),
+        simulated=simulated,
+        idempotency_key=submission.idempotency_key,
+        seeking_since=timezone.now(),
+    )
+    advice = choosing.advice_for(run, [])
+    _check_possible(run, advice)
+    advice.quote.notes += [remark.message for remark in review.remarks(task)]
+    return run, task, advice
+
+
+def _on_cloud(task: Task, cloud: str | None) -> Task:
+    if not cloud:
+        return task
+    if cloud_name(cloud) not in (CHEAPEST, *CLOUDS):
+        hint = did_you_mean(cloud, [CHEAPEST, *CLOUDS])
+        raise BadInput(f"The cloud is {CHEAPEST}, {', '.join(CLOUDS)}, and not {cloud}.{hint}", field="cloud")
+    return task.overridden(resources={"cloud": None if cloud.lower() == CHEAPEST else cloud})
+
+
+def _policy(task: Task, team: Team, cloud: str | None) -> FallbackPolicy | None:
+    policies = FallbackPolicy.objects.all()
+    markets = {candidate.resources.use_spot for candidate in task.candidates}
+    if task.fallback:
+        if policy := policies.filter(name__iexact=task.fallback).first():
+            return policy
+        names = list(policies.values_list("name", flat=True))
+        hint = did_you_mean(task.fallback, names) or f" Name one of {', '.join(names)}."
+        raise BadInput(f"fallback: There is no policy {task.fallback}.{hint}", code="bad_task", field="fallback")
+    if markets == {True}:
+        return policies.filter(default_for=team).first() or _built_in(FallbackPolicy.Mode.WAIT_FOR_SPOT)
+    if True in markets or (None in markets and (cloud or "").lower() == CHEAPEST):
+        return _built_in(FallbackPolicy.Mode.AUTO_UPGRADE)
+    return None
+
+
+def _built_in(mode: str) -> FallbackPolicy:
+    return FallbackPolicy.objects.get_or_create(name=mode, defaults={"mode": mode})[0]
+
+
+def _check_possible(run: Run, advice: Advice) -> None:
+    """Capacity comes and goes, so a run may wait for it. Hardware that nobody lists, or a limit that no offer meets,
+    is refused."""
+    if not advice.matches:
+        raise Refused(advice.quote.reason, code="no_offer")
+    if advice.chosen:
+        return
+    limits, spot = run.task.limits, choosing.wants_spot(run)
+    allowed = [each for each in advice.decision.candidates if spot or each.offer.market != SPOT]
+    if not allowed:
+        return
+    price, cost = min(each.offer.price_per_hour for each in allowed), min(each.expected_cost for each in allowed)
+    if limits.max_price_per_hour and price > limits.max_price_per_hour:
+        raise Refused(
+            f"The lowest price is ${price:,.2f}/hr, over the limit of ${limits.max_price_per_hour:,.2f}/hr. "
+            "Raise `limits.max_price_per_hour`, or ask for smaller GPUs.",
+            code="over_limit",
+            field="limits.max_price_per_hour",
+        )
+    if limits.max_cost and run.task.expected_duration and cost > limits.max_cost:
+        raise Refused(
+            f"The job is expected to cost ${cost:,.2f}, over the limit of ${limits.max_cost:,.2f}. "
+            "Raise `limits.max_cost`, or ask for smaller GPUs.",
+            code="over_limit",
+            field="limits.max_cost",
+        )
+
+
+def _upload(user: User, task: Task, upload_id: uuid.UUID | None) -> Upload | None:
+    """The server never reads a task's local paths: they are the submitter's, who has uploaded them."""
+    upload = Upload.objects.filter(pk=upload_id, user=user).first() if upload_id else None
+    for field, _, _ in review.local_sources(task):
+        if upload is None:
+            message = "This is a local path, and nothing was uploaded. Launch with the CLI, or send an `upload`."
+            raise BadInput(f"{field}: {message}", code="bad_task", field=field)
+    return upload
+
+
+def _free_name(stem: str) -> str:
+    taken = set(Run.objects.filter(name__gte=stem, name__lte=f"{stem}z").values_list("name", flat=True))
+    return next(name for n in range(1, len(taken) + 2) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)

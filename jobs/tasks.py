@@ -1,0 +1,41 @@
+from celery import shared_task
+
+from jobs import checkpoints, logs, sweeper
+from jobs.reconciler import machines, scheduling, step
+from providers.models import CloudAccount
+
+
+@shared_task(queue="short", every=1)
+def send_due() -> None:
+    scheduling.send_due()
+
+
+@shared_task(queue="short")
+def reconcile(run_id: int) -> None:
+    step.reconcile(run_id)
+
+
+@shared_task(queue="long")
+def tend(attempt_id: int) -> None:
+    machines.tend(attempt_id)
+
+
+@shared_task(queue="short", every=300)
+def sweep_all() -> None:
+    for pk in CloudAccount.objects.values_list("pk", flat=True):
+        sweep_account.apply_async([pk], expires=300)
+
+
+@shared_task(queue="long")
+def sweep_account(account_id: int) -> None:
+    sweeper.sweep(account_id)
+
+
+@shared_task(queue="long", every=30)
+def archive_logs() -> None:
+    logs.archive()
+
+
+@shared_task(queue="long")
+def prune_checkpoints(run_id: int) -> None:
+    checkpoints.prune(run_id)

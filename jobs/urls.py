@@ -1,0 +1,24 @@
+from django.urls import path
+from rest_framework.routers import SimpleRouter
+
+from jobs import views
+from jobs.api import runs, sandbox
+
+router = SimpleRouter()
+router.register("api/v1/runs", runs.RunViewSet, "api-run")
+
+urlpatterns = [
+    *router.urls,
+    path("api/v1/quotes/", runs.create_quote),
+    path("api/v1/uploads/", runs.create_upload),
+    path("api/v1/sandbox/market/", sandbox.market),
+    path("api/v1/sandbox/reclaims/", sandbox.reclaim),
+    path("api/v1/sandbox/faults/", sandbox.fault),
+    path("api/v1/sandbox/nodes/", sandbox.nodes),
+    path("", views.run_list, name="home"),
+    path("runs/", views.run_list, name="runs"),
+    path("runs/new/", views.submit, name="submit"),
+    path("runs/<str:name>/", views.run_detail, name="run"),
+    path("runs/<str:name>/log/", views.run_log, name="run-log"),
+    path("runs/<str:name>/cancel/", views.cancel, name="run-cancel"),
+]
