@@ -29,6 +29,7 @@ if PUBLIC_URL:
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 
 INSTALLED_APPS = [
+    "config",
     "accounts",
     "providers",
     "pricing",

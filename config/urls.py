@@ -1,1 +1,21 @@
-urlpatterns: list = []
+from importlib.util import find_spec
+
+from django.contrib import admin
+from django.urls import include, path
+from drf_spectacular.views import SpectacularAPIView
+
+from config import health
+
+urlpatterns = [
+    path("agent/v1/", include("jobs.agent.urls")),
+    *(
+        path("", include(f"{app}.urls"))
+        for app in ("jobs", "billing", "pricing", "providers", "accounts")
+        if find_spec(f"{app}.urls")
+    ),
+    path("api/v1/schema/", SpectacularAPIView.as_view()),
+    path("healthz", health.healthz),
+    path("admin/", admin.site.urls),
+]
+handler404 = "config.errors.not_found"
+handler500 = "config.errors.server_error"

@@ -1,0 +1,27 @@
+"""Ordinary views run on a bounded pool of threads that keep their database connections; only waiting is async."""
+
+import asyncio
+import os
+from typing import Any, cast
+
+from a2wsgi import WSGIMiddleware
+from django.core.wsgi import get_wsgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
+_django = get_wsgi_application()
+
+from config.holding import App, Receive, Send, holding, watcher  # noqa: E402  needs Django to be set up
+
+_views = holding(cast(App, WSGIMiddleware(cast(Any, _django), workers=int(os.environ.get("SKYFARE_WEB_THREADS", 8)))))
+
+
+async def application(scope: Any, receive: Receive, send: Send) -> None:
+    if scope["type"] == "lifespan":
+        await receive()
+        watching = asyncio.create_task(watcher.run())
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        watching.cancel()
+        await send({"type": "lifespan.shutdown.complete"})
+    else:
+        await _views(scope, receive, send)
