@@ -1,0 +1,5 @@
+import sys
+
+from skyfare.cli import main
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""The `skyfare` command. Each command's module is imported only when it is used, to keep the start quick."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from skyfare import __version__
+from skyfare.cli import output
+from skyfare.errors import BadInput, SkyfareError
+
+# name: (module:function, summary). The function adds its arguments to a parser and sets `act`, which returns the exit
+# status or None.
+COMMANDS = {
+    "launch": ("launch:launch", "run a task on the cheapest suitable GPUs"),
+    "validate": ("launch:validate", "check a task file, with no server"),
+    "status": ("runs:status", "list runs, or show one"),
+    "logs": ("runs:logs", "follow a run's log"),
+    "wait": ("runs:wait", "wait for a run to end"),
+    "cancel": ("runs:cancel", "cancel a run"),
+    "retry": ("runs:retry", "take an ended run on from its checkpoint"),
+    "offers": ("offers:offers", "list current prices"),
+    "open": ("access:open_browser", "sign in to the web app"),
+    "tokens": ("access:tokens", "make an API token"),
+    "server": ("server:server", "start, stop or inspect the local server"),
+    "sandbox": ("sandbox:sandbox", "work the simulated clouds"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.", code="usage")
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    own = words.index("--") if "--" in words else len(words)
+    output.as_json = "--json" in words[:own]
+    words[:own] = [word for word in words[:own] if word != "--json"]
+    try:
+        status = _dispatch(words) or 0
+        sys.stdout.flush()
+        return status
+    except SkyfareError as error:
+        output.fail(error)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _dispatch(words: list[str]) -> int | None:
+    if not words or words[0] in ("-h", "--help", "help"):
+        lines = "\n".join(f"  {name:13}{summary}" for name, (_, summary) in COMMANDS.items())
+        usage = f"usage: skyfare COMMAND [--json] [--help] ...\n\n{lines}"
+        return output.show({name: summary for name, (_, summary) in COMMANDS.items()}, usage)
+    if words[0] in ("-v", "--version"):
+        return output.show({"version": __version__}, f"skyfare {__version__}")
+    if words[0] not in COMMANDS:
+        import difflib
+
+        hint = "".join(f" Did you mean `{name}`?" for name in difflib.get_close_matches(words[0], COMMANDS, 1))
+        raise BadInput(f"There is no command {words[0]}.{hint or ' See `skyfare --help`.'}", code="usage")
+    asked = parser_for(words[0]).parse_args(words[1:])
+    return asked.act(asked)
+
+
+def parser_for(name: str) -> Parser:
+    target, summary = COMMANDS[name]
+    module, function = target.split(":")
+    parser = Parser(prog=f"skyfare {name}", description=summary, epilog="--json prints one JSON value.")
+    getattr(importlib.import_module(f"skyfare.cli.{module}"), function)(parser)
+    return parser

@@ -1,0 +1,107 @@
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from skyfare import api
+from skyfare.cli import output, runs
+from skyfare.cli.quotes import price, quote_text, selected
+from skyfare.cli.tasks import add_task_flags, read_tasks
+from skyfare.errors import BadInput
+from skyfare.spec import Task, review
+from skyfare.spec.files import TaskFile
+
+
+def launch(parser: ArgumentParser) -> None:
+    add_launch_flags(parser)
+    parser.set_defaults(act=_launch)
+
+
+def add_launch_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("file", nargs="+", help="a task file, or a command to run")
+    parser.add_argument("--cloud", metavar="cheapest|NAME", help="in place of any cloud that the file names")
+    parser.add_argument(
+        "--sandbox", action="store_true", help="use the simulated clouds, even with real ones connected"
+    )
+    parser.add_argument("-d", "--detach", "--detach-run", "--async", action="store_true", help="return once submitted")
+    parser.add_argument("--dry-run", "--dryrun", action="store_true", help="show the quote and stop")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    add_task_flags(parser)
+
+
+@contextmanager
+def blaming(file: TaskFile, index: int = 0) -> Iterator[None]:
+    """Adds the file and line to what is wrong with a task."""
+    try:
+        yield
+    except BadInput as error:
+        raise (file.locate(error, index) if error.code == "bad_task" else error) from None
+
+
+def check_locally(task: Task, asked: Namespace) -> None:
+    """Before any server is asked. A secret with no value may be one that the server keeps."""
+    task = task.overridden(resources={"cloud": None}) if asked.cloud else task
+    for problem in (*review.blockers(task.expanded()), *review.missing_paths(task)):
+        if not (problem.field or "").startswith("secrets."):
+            raise problem
+
+
+def confirm(quote: dict[str, Any], asked: Namespace) -> None:
+    output.say(quote_text(quote))
+    choice = selected(quote)
+    question = f"Launch at {price(choice)} for the whole job?" if choice else "No offer fits now. Submit it anyway?"
+    output.confirm(question, asked.yes)
+
+
+def _launch(asked: Namespace) -> int | None:
+    file = read_tasks(asked, asked.file)
+    task, where = file.only_task(), {"cloud": asked.cloud, "sandbox": asked.sandbox}
+    asking = not (asked.yes or output.as_json) and sys.stdin.isatty()
+    with blaming(file):
+        check_locally(task, asked)
+        if asked.dry_run:
+            quote = api.quote(task, **where)
+            return output.show(quote, quote_text(quote) + ("" if selected(quote) else f"\n{quote['reason']}"))
+        if asking:
+            confirm(api.quote(task, **where), asked)
+        run = api.launch(task, **where)
+    announce(run, quoted=asking)
+    if not asked.detach:
+        return runs.attach(run)
+    output.show(run.json, "")
+    return runs.EXIT_STATUS.get(run.json["state"], 0)
+
+
+def announce(run: api.Run, quoted: bool) -> None:
+    quote = run.json["quote"]
+    if quote and not quoted:
+        output.say(quote_text(quote))
+    if quote and (choice := selected(quote)):
+        output.say(f"Dispatching job to {output.CLOUD_NAMES[choice['provider']]} {choice['zone']}...")
+        output.say(f"Job launched. Run: {run.name}")
+    else:
+        output.say(f"{run.json['reason']}\nJob {run.json['state']}. Run: {run.name}")
+
+
+def validate(parser: ArgumentParser) -> None:
+    parser.add_argument("file")
+    add_task_flags(parser)
+    parser.set_defaults(act=_validate)
+
+
+def _validate(asked: Namespace) -> None:
+    TaskFile.read(asked.file)  # a missing file is not a command to run
+    file, warnings = read_tasks(asked, [asked.file]), []
+    for index, task in enumerate(file.tasks):
+        with file.blamed(index):
+            problems = [*review.blockers(task.expanded()), *review.missing_paths(task), *review.remarks(task)]
+        warnings += [file.locate(problem, index).message for problem in problems]
+    if file.parallel:
+        warnings.append(f"{file.label}: execution: Skyfare has no job groups. Launch each task by itself.")
+    tasks = [
+        {"name": task.name, "num_nodes": task.num_nodes, "candidates": [each.as_json() for each in task.candidates]}
+        for task in file.tasks
+    ]
+    lines = [f"{file.label} is valid.", *(f"Warning: {warning}" for warning in warnings)]
+    output.show({"tasks": tasks, "warnings": warnings}, "\n".join(lines))

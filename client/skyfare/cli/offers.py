@@ -1,0 +1,31 @@
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import api
+from skyfare.cli import output
+
+
+def offers(parser: ArgumentParser) -> None:
+    parser.add_argument("--gpus", help="A100 for any number of them, or A100:8")
+    parser.add_argument("--cloud")
+    parser.add_argument("--sandbox", action="store_true", help="the simulated offers, even with a cloud connected")
+    parser.set_defaults(act=_offers)
+
+
+def _offers(asked: Namespace) -> None:
+    show_offers(api.offers(asked.gpus, cloud=asked.cloud, sandbox=asked.sandbox))
+
+
+def show_offers(found: list[dict[str, Any]]) -> None:
+    rows = [
+        (
+            *(output.CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
+            *(each["accelerator"] and f"{each['accelerator']}:{each['count']}", each["market"]),
+            *(output.dollars(each["price_per_hour"]), f"{output.span(each['seen_at'])} ago"),
+            "sold out" if each["available"] == 0 else "",
+        )
+        for each in found
+    ]
+    text = output.table(("PROVIDER", "ZONE", "INSTANCE", "GPUS", "MARKET", "PER HOUR", "SEEN", ""), rows)
+    label = "These prices are simulated.\n" * any(each["simulated"] for each in found)
+    output.show(found, label + text if found else "No current offer matches.")

@@ -1,0 +1,75 @@
+"""With --json, standard output gets one JSON value and nothing else."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from skyfare.errors import SkyfareError
+
+CLOUD_NAMES = {"aws": "AWS", "gcp": "GCP", "azure": "Azure", "lambda": "Lambda"}
+as_json = False
+
+
+def show(value: Any, text: str) -> None:
+    """A command's result."""
+    if as_json or text:
+        print(json.dumps(value) if as_json else text, flush=True)
+
+
+def say(text: str) -> None:
+    """Something on the way to the result."""
+    if not as_json:
+        print(text, flush=True)
+
+
+def warn(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def fail(error: SkyfareError) -> None:
+    if as_json:
+        print(json.dumps(error.as_json()))
+    else:
+        warn(f"Error: {error.message}")
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Asked only where someone is there to answer."""
+    if yes or as_json or not sys.stdin.isatty():
+        return
+    try:
+        answer = input(f"{question} [Y/n] ").strip().lower()
+    except EOFError:
+        answer = "n"
+    if answer not in ("", "y", "yes"):
+        raise SkyfareError("Nothing was done.", code="declined")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [list(header), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def dollars(amount: str | None) -> str:
+    """Cents, or more digits for an amount that they would hide."""
+    if amount is None:
+        return "-"
+    from decimal import Decimal
+
+    return f"${Decimal(amount):,.{4 if 0 < abs(Decimal(amount)) < Decimal('0.1') else 2}f}"
+
+
+def seconds_between(start: str, end: str | None = None) -> float:
+    from datetime import UTC, datetime
+
+    return ((datetime.fromisoformat(end) if end else datetime.now(UTC)) - datetime.fromisoformat(start)).total_seconds()
+
+
+def span(start: str, end: str | None = None) -> str:
+    seconds = max(0, round(seconds_between(start, end)))
+    for unit, size, smaller, part in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
+        if seconds >= size:
+            return f"{seconds // size}{unit}{seconds % size // part:02d}{smaller}"
+    return f"{seconds}s"

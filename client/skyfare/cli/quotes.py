@@ -1,0 +1,36 @@
+"""What a launch prints about its quote."""
+
+from decimal import Decimal
+from typing import Any
+
+from skyfare.cli.output import CLOUD_NAMES
+
+
+def selected(quote: dict[str, Any]) -> dict[str, Any] | None:
+    return next((each for each in quote["candidates"] if each["selected"]), None)
+
+
+def price(candidate: dict[str, Any]) -> str:
+    return f"${Decimal(candidate['price_per_hour']):,.2f}/hr"
+
+
+def quote_text(quote: dict[str, Any]) -> str:
+    """One line for each provider's best offer, and one more if the choice is not the lowest price among them."""
+    by_provider = {each["provider"]: each for each in reversed(quote["candidates"])}
+    best = [by_provider[provider] for provider in CLOUD_NAMES if provider in by_provider]
+    kind, plural = "simulated" if quote["simulated"] else "live", "s" * (len(best) != 1)
+    lines = [f"Scanning {kind} pricing across {len(best)} provider{plural}..."]
+    names = [each["instance_type"].removeprefix("Standard_") for each in best]
+    cloud_width = max([5, *(len(CLOUD_NAMES[each["provider"]]) for each in best)])
+    name_width = max([13, *map(len, names)])
+    for each, name in zip(best, names, strict=True):
+        cloud, market = CLOUD_NAMES[each["provider"]], f"({each['market']})"
+        mark = "  [selected]" if each["selected"] else "" if each["eligible"] or selected(quote) else "  [unavailable]"
+        lines.append(f"  {cloud:{cloud_width}}  {name:{name_width}}  {market:11}  {price(each)}{mark}")
+    if choice := selected(quote):
+        rivals = best if any(note.startswith("Spot would") for note in quote["notes"]) else quote["candidates"]
+        lowest = min(rivals, key=lambda each: Decimal(each["price_per_hour"]))
+        if Decimal(lowest["price_per_hour"]) < Decimal(choice["price_per_hour"]):
+            where = f"{CLOUD_NAMES[lowest['provider']]} {lowest['zone']} ({lowest['market']})"
+            lines.append(f"Not {where} at {price(lowest)}: {'; '.join(lowest['reasons'])}.")
+    return "\n".join([*lines, *quote["notes"]])

@@ -1,0 +1,124 @@
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import api
+from skyfare.cli import output
+from skyfare.cli.output import dollars, span, table
+
+EXIT_STATUS = {"succeeded": 0, "failed": 100, "cancelled": 103}
+UNFINISHED = 101
+
+
+def status(parser: ArgumentParser) -> None:
+    parser.add_argument("run", nargs="?")
+    parser.add_argument("-a", "--all", action="store_true", help="every run, and not just the newest 100")
+    for name in ("state", "team", "experiment", "model-family"):
+        parser.add_argument(f"--{name}", help="only these runs")
+    parser.set_defaults(act=_status)
+
+
+def _status(asked: Namespace) -> None:
+    if asked.run is not None:
+        return show_run(api.get(asked.run).json)
+    filters = {name: getattr(asked, name) for name in ("state", "team", "experiment", "model_family")}
+    return show_runs([run.json for run in api.runs(limit=None if asked.all else 100, **filters)])
+
+
+def show_runs(runs: list[dict[str, Any]]) -> None:
+    if output.as_json or not runs:
+        return output.show(runs, "No runs. Start one with `skyfare launch task.yaml`.")
+    rows = [
+        (run["name"], run["state"], _where(run), run["team"], span(run["created_at"], run["ended_at"]), _accrued(run))
+        for run in runs
+    ]
+    return output.show(runs, table(("NAME", "STATE", "WHERE", "TEAM", "TIME", "ACCRUED"), rows))
+
+
+def _where(run: dict[str, Any]) -> str | None:
+    return "{provider} {zone} ({market})".format(**run["attempts"][-1]) if run["attempts"] else None
+
+
+def _accrued(run: dict[str, Any]) -> str:
+    return dollars(run["cost"]["accrued"]) + " (simulated)" * run["simulated"]
+
+
+def show_run(run: dict[str, Any]) -> None:
+    lines = [f"{run['name']}: {run['state']}. {run['reason']}"]
+    if run["attempts"] and not output.as_json:
+        header = ("#", "PROVIDER", "INSTANCE", "ZONE", "MARKET", "DURATION", "ACCRUED", "BILLED", "$/GPU-HOUR", "ENDED")
+        rows = [
+            (
+                *(each["number"], output.CLOUD_NAMES[each["provider"]], each["instance_type"], each["zone"]),
+                *(each["market"], span(each["started_at"], each["ended_at"])),
+                *(dollars(each["cost"].get(name)) for name in ("accrued", "billed", "per_gpu_hour")),
+                each["end_reason"],
+            )
+            for each in run["attempts"]
+        ]
+        billed = "not billed yet" if run["cost"]["billed"] is None else f"billed {dollars(run['cost']['billed'])}"
+        lines += ["Cost record:", table(header, rows), f"Total: accrued {_accrued(run)}, {billed}."]
+    output.show(run, "\n".join(lines))
+
+
+def attach(run: api.Run) -> int:
+    """Follow a run to its end. Ctrl-C leaves it running."""
+    try:
+        if not output.as_json:
+            print_log(run.follow())
+        run.wait()
+    except KeyboardInterrupt:
+        output.warn(f"\nDetached. The run goes on: `skyfare logs {run.name}` follows it, and `cancel` ends it.")
+        output.show(run.json, "")
+        return UNFINISHED
+    show_run(run.json)
+    return EXIT_STATUS[run.json["state"]]
+
+
+def print_log(pieces: Any) -> None:
+    for piece in pieces:
+        sys.stdout.buffer.write(piece.encode())
+        sys.stdout.buffer.flush()
+
+
+def logs(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    parser.add_argument("--no-follow", dest="follow", action="store_false", help="print what there is, and stop")
+    parser.set_defaults(act=_logs)
+
+
+def _logs(asked: Namespace) -> int:
+    run = api.get(asked.run)
+    pieces = run.follow() if asked.follow else [run.logs()]
+    if output.as_json:
+        output.show("".join(pieces), "")
+    else:
+        print_log(pieces)
+    return EXIT_STATUS.get(run.state, 0) if asked.follow else 0
+
+
+def wait(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="then exit with status 101")
+    parser.set_defaults(act=_wait)
+
+
+def _wait(asked: Namespace) -> int:
+    run = api.get(asked.run)
+    try:
+        run.wait(asked.timeout)
+    except TimeoutError:
+        output.warn(f"{run.name} has not ended yet.")
+    show_run(run.json)
+    return EXIT_STATUS.get(run.json["state"], UNFINISHED)
+
+
+def cancel(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    parser.add_argument("-y", "--yes", action="store_true", help="accepted for SkyPilot's sake; nothing is asked")
+    parser.set_defaults(act=lambda asked: show_run(api.get(asked.run).cancel().wait(12).json))
+
+
+def retry(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    parser.set_defaults(act=lambda asked: show_run(api.get(asked.run).retry().json))

@@ -1,0 +1,51 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from skyfare import connection
+from skyfare.cli import output
+from skyfare.errors import BadInput
+
+
+def sandbox(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, dest="command")
+    market = commands.add_parser("market", help="replace the simulated market with a fixed one")
+    market.add_argument(
+        "file", help="CSV: provider,zone,instance_type,accelerator,count,market,price_per_hour,available"
+    )
+    market.set_defaults(act=_market)
+    reclaim = commands.add_parser("reclaim", help="take back a run's first node")
+    reclaim.add_argument("run")
+    reclaim.add_argument("--notice", type=float, metavar="SECONDS", help="default: its cloud's; 0 gives none")
+    reclaim.set_defaults(act=_reclaim)
+    fault = commands.add_parser("fault", help="make the next calls go wrong")
+    fault.add_argument("kind", choices=("launch-reply-lost", "launch-slow", "terminate-fails"))
+    fault.add_argument("--count", type=int, default=1)
+    fault.set_defaults(act=_fault)
+    commands.add_parser("nodes", help="list the machines that exist").set_defaults(act=_nodes)
+
+
+def _market(asked: Namespace) -> None:
+    try:
+        raw = Path(asked.file).read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise BadInput(f"Cannot read {asked.file}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
+    reply = connection.post("sandbox/market/", {"csv": text})
+    output.show(reply, "\n".join([f"The simulated market now has {reply['offers']} offers.", *reply["warnings"]]))
+
+
+def _reclaim(asked: Namespace) -> None:
+    reply = connection.post("sandbox/reclaims/", {"run": asked.run, "notice": asked.notice})
+    output.show(reply, f"Reclaiming the first node of {reply['run']}, with {reply['notice']:g} s of notice.")
+
+
+def _fault(asked: Namespace) -> None:
+    reply = connection.post("sandbox/faults/", {"kind": asked.kind, "count": asked.count})
+    output.show(reply, f"The sandbox has {reply['count']} {reply['kind']} to come.")
+
+
+def _nodes(asked: Namespace) -> None:
+    nodes = connection.get("sandbox/nodes/")
+    columns = ("id", "run", "provider", "zone", "instance_type", "state", "pid")
+    rows = [[node[column] for column in columns] for node in nodes]
+    output.show(nodes, output.table([column.upper() for column in columns], rows) if nodes else "No sandbox machines.")

@@ -1,0 +1,56 @@
+import signal
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import local_server
+from skyfare.cli import output
+from skyfare.errors import BadInput, Refused
+
+
+def server(parser: ArgumentParser) -> None:
+    add_server_commands(parser.add_subparsers(required=True, dest="command"), detach=False)
+
+
+def add_server_commands(commands: Any, detach: bool) -> None:
+    start = commands.add_parser("start", help="start web, beat and the two worker pools")
+    start.add_argument("--port", type=int, help=f"default: the one used last, or {local_server.DEFAULT_PORT}")
+    start.add_argument("--host", default="127.0.0.1", help="the address to listen on")
+    start.add_argument("--detach", action="store_true", default=detach, help="return once the server is ready")
+    start.add_argument("--deploy", action="store_true", help="serve a team: see docs/deploy.md")
+    start.add_argument(
+        "--role", action="append", default=[], choices=("web", "beat", "short", "long"), help="only these"
+    )
+    start.set_defaults(act=_start)
+    commands.add_parser("stop", help="stop the server; jobs keep running").set_defaults(act=_stop)
+    commands.add_parser("status", help="list its processes").set_defaults(act=lambda asked: _show())
+
+
+def _start(asked: Namespace) -> int:
+    if not 0 <= (asked.port or 0) < 65536:
+        raise BadInput("A port is a number up to 65535.")
+    if local_server.is_supervised():
+        url = local_server.status()["url"]
+        if not asked.detach or (asked.port and not url.endswith(f":{asked.port}")):
+            raise Refused(f"The server is already running at {url}. `skyfare server stop` stops it.")
+        return _show()
+    roles = list(dict.fromkeys(asked.role))
+    supervisor = local_server.start(asked.host, asked.port, roles, deploy=asked.deploy, detach=asked.detach)
+    for number in () if asked.detach else (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: supervisor.terminate())
+    _show()
+    return 0 if asked.detach else min(abs(supervisor.wait()), 1)
+
+
+def _stop(asked: Namespace) -> None:
+    local_server.stop_processes()
+    output.show(local_server.status(), "The server is stopped. Any job keeps running, and reports when it is back.")
+
+
+def _show() -> int:
+    status = local_server.status()
+    if not status["processes"]:
+        output.show(status, "The server is not running. Start it with `skyfare server start`.")
+        return 1
+    rows = [(each["role"], each["pid"]) for each in status["processes"]]
+    output.show(status, f"Skyfare is serving at {status['url']}\n{output.table(('ROLE', 'PID'), rows)}")
+    return 0

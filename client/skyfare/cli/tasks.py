@@ -1,0 +1,95 @@
+"""The flags that change a task, for every command that takes one."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+from skyfare.errors import BadInput
+from skyfare.spec import Task
+from skyfare.spec.files import TaskFile
+
+RESOURCES = {
+    "gpus": "like A100:8",
+    "cpus": "8, or 8+ for at least eight",
+    "memory": "in GB: 32 or 32+",
+    "disk-size": "in GB",
+    "disk-tier": "low, medium, high, ultra or best",
+    "infra": "cloud, cloud/region or cloud/region/zone",
+    "region": None,
+    "zone": None,
+    "image-id": "a machine image, or docker:IMAGE",
+    "job-recovery": "EAGER_NEXT_REGION or FAILOVER",
+    "priority": "from -1000 to 1000",
+}
+TOP_LEVEL = {
+    "num-nodes": None,
+    "workdir": "a local folder to upload",
+    "team": "who pays",
+    "experiment": None,
+    "model-family": None,
+    "dataset": "a bucket's URL",
+    "fallback": "fail-fast, wait-for-spot, auto-upgrade or an admin's policy",
+    "expected-duration": "like 20h",
+    "deadline": "like 30h, or a date and time",
+}
+LIMITS = {"max-price-per-hour": "in USD, for all nodes", "max-cost": "in USD", "max-duration": "like 48h"}
+
+
+def add_task_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("changes to the task")
+    group.add_argument("-n", "--name")
+    for flag, text in {**RESOURCES, **TOP_LEVEL, **LIMITS}.items():
+        group.add_argument(f"--{flag}", help=text, metavar="X")
+    group.add_argument("-t", "--instance-type", metavar="X")
+    group.add_argument("--ports", action="append", metavar="X")
+    group.add_argument("--use-spot", action=argparse.BooleanOptionalAction)
+    for kind in ("env", "secret"):
+        group.add_argument(f"--{kind}", action="append", default=[], metavar="K=V", help="a bare K takes your value")
+        group.add_argument(f"--{kind}-file", metavar="FILE", help="K=V lines")
+
+
+def read_tasks(asked: argparse.Namespace, words: list[str]) -> TaskFile:
+    """From a file or, as in SkyPilot, from a command line to run."""
+    is_file = len(words) == 1 and (words[0].lower().endswith((".yaml", ".yml", ".json")) or _is_data(words[0]))
+    file = TaskFile.read(words[0]) if is_file else TaskFile("the command", [Task(run=" ".join(words) or None)])
+    changes = _given(asked, ["name", *TOP_LEVEL])
+    changes["resources"] = _given(asked, [*RESOURCES, "instance-type", "ports", "use-spot"])
+    changes["limits"] = _given(asked, LIMITS)
+    changes["envs"] = _variables(asked.env_file, asked.env, "--env")
+    changes["secrets"] = _variables(asked.secret_file, asked.secret, "--secret")
+    if len(file.tasks) > 1:
+        file.name = changes.pop("name", file.name)
+    file.tasks = [task.overridden(**{key: value for key, value in changes.items() if value}) for task in file.tasks]
+    return file
+
+
+def _is_data(word: str) -> bool:
+    return len(word) < 255 and os.path.exists(word) and (os.path.isdir(word) or not os.access(word, os.X_OK))
+
+
+def _given(asked: argparse.Namespace, flags: Any) -> dict[str, Any]:
+    values = {name: getattr(asked, name) for name in (flag.replace("-", "_") for flag in flags)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _variables(path: str | None, pairs: list[str], flag: str) -> dict[str, str]:
+    values = {}
+    if path:
+        try:
+            lines = [line.strip() for line in Path(path).read_text("utf-8-sig").splitlines()]
+        except (OSError, UnicodeDecodeError) as error:
+            raise BadInput(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8 text')}.") from None
+        for number, line in enumerate(lines, 1):
+            if line and not line.startswith("#"):
+                name, equals, value = (part.strip() for part in line.removeprefix("export ").partition("="))
+                if not equals:
+                    raise BadInput(f"{path}, line {number}: Write NAME=value.", line=number)
+                quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+                values[name] = value[1:-1] if quoted else value.split(" #")[0].rstrip()
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals and name not in os.environ:
+            raise BadInput(f"{flag} {name}: {name} is not set in your shell. Write {flag} {name}=VALUE.")
+        values[name] = value if equals else os.environ[name]
+    return values

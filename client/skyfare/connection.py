@@ -1,0 +1,47 @@
+"""Which server the CLI and the Python API talk to, and as whom."""
+
+import functools
+import os
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from skyfare import home
+from skyfare.errors import NotSignedIn, Unavailable
+from skyfare.transport import Transport
+
+API = "/api/v1/"
+START = "Start it with `skyfare server start --detach`, or set SKYFARE_URL to another."
+_transport = functools.cache(Transport)
+
+
+def server(patience: float = 0) -> Transport:
+    """SKYFARE_URL, else the server last logged in to, else the local one."""
+    local, chosen = home.read("local-login.json"), home.read("login.json")
+    url = (os.environ.get("SKYFARE_URL") or chosen.get("url") or local.get("url") or "").rstrip("/")
+    if not url:
+        raise Unavailable(f"No Skyfare server is running. {START}", code="no_server")
+    # A stored token goes only to the server that it came from.
+    stored = next((login["token"] for login in (chosen, local) if login.get("url") == url), "")
+    advice = f"The server is not running. {START}" if url == local.get("url") else "Check SKYFARE_URL and the server."
+    transport = _transport(url, os.environ.get("SKYFARE_TOKEN", "").strip() or stored, patience=patience, advice=advice)
+    if not transport.token:
+        raise NotSignedIn(f"There is no token for {url}. Set SKYFARE_TOKEN to one from `skyfare tokens create NAME`.")
+    return transport
+
+
+def get(path: str, **query: Any) -> Any:
+    return server().call("GET", API + path, **query)
+
+
+def post(path: str, body: Any = None, **headers: str) -> Any:
+    return server().call("POST", API + path, body or {}, headers=headers)
+
+
+def pages(path: str, **query: Any) -> Iterator[Any]:
+    """Every item of a paged list."""
+    page = get(path, **query)
+    yield from page["results"]
+    while page["next"]:
+        page = get(f"{path}?{urlsplit(page['next']).query}")
+        yield from page["results"]
