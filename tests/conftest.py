@@ -1,0 +1,73 @@
+import pytest
+from hypothesis import settings
+
+import tests.guard.sitecustomize  # noqa: F401
+from tests.servers import Server
+from tests.services import Postgres, Redis
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+PAIRS = ["sqlite-files", "postgres-redis"]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    service = Postgres()
+    yield service
+    service.close()
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    service = Redis()
+    yield service
+    service.close()
+
+
+def _new_server(request, home, pair, **environment):
+    if pair == "postgres-redis":
+        environment["DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
+        environment["REDIS_URL"] = request.getfixturevalue("redis_server").new_database()
+    server = Server(home, **environment)
+    request.addfinalizer(server.close)
+    return server
+
+
+@pytest.fixture
+def new_server(request, tmp_path_factory):
+    """Makes servers, not yet started, for a test that kills them or changes their settings or accounts."""
+
+    def make(pair="sqlite-files", **environment):
+        return _new_server(request, tmp_path_factory.mktemp("home"), pair, **environment)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def _shared_servers(request, tmp_path_factory):
+    started = {}
+
+    def get(pair):
+        if pair not in started:
+            started[pair] = _new_server(request, tmp_path_factory.mktemp("home"), pair).start()
+        started[pair].market()
+        return started[pair]
+
+    return get
+
+
+@pytest.fixture
+def server(_shared_servers):
+    """A running server on the local defaults, shared between tests, with the market of three clouds."""
+    shared = _shared_servers(PAIRS[0])
+    yield shared
+    shared.tidy()
+
+
+@pytest.fixture(params=PAIRS)
+def any_server(request, _shared_servers):
+    """The same, once on SQLite with files and once on PostgreSQL with Redis."""
+    shared = _shared_servers(request.param)
+    yield shared
+    shared.tidy()
