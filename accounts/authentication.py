@@ -1,8 +1,13 @@
 """Bearer tokens, for pages and the API alike."""
 
 from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlencode
 
+from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+from django_htmx.http import HttpResponseClientRedirect
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed
@@ -29,6 +34,18 @@ def bearer_middleware(get_response: View) -> View:
         return get_response(request)
 
     return middleware
+
+
+class SignInRequired(LoginRequiredMiddleware):
+    def handle_no_permission(self, request: Any, view_func: Any) -> Any:
+        return to_sign_in(request) if request.htmx else super().handle_no_permission(request, view_func)
+
+
+def to_sign_in(request: Any) -> HttpResponse:
+    """Sends the whole window there. htmx would follow a redirect, and put the sign-in page inside the old one."""
+    return HttpResponseClientRedirect(
+        f"{reverse('sign-in')}?{urlencode({'next': request.htmx.current_url_abs_path or '/'})}"
+    )
 
 
 class BearerAuthentication(BaseAuthentication):

@@ -1,6 +1,7 @@
 """Django's settings. Operators change them through the environment: see docs/configuration.md."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -35,6 +36,7 @@ INSTALLED_APPS = [
     "pricing",
     "jobs",
     "billing",
+    "web",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -45,6 +47,7 @@ INSTALLED_APPS = [
     "django_htmx",
     "rest_framework",
     "drf_spectacular",
+    "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
@@ -54,10 +57,11 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "accounts.authentication.bearer_middleware",
-    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "accounts.authentication.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "config.errors.PageErrors",
 ]
 ROOT_URLCONF = "config.urls"
 TEMPLATES = [
@@ -103,12 +107,20 @@ LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "/"
 SESSION_COOKIE_NAME = "skyfare_session"  # browsers share localhost's cookies between ports
 CSRF_COOKIE_NAME = "skyfare_csrf"
+CSRF_FAILURE_VIEW = "config.errors.stale_form"
+
+# Single sign-on: see docs/access.md.
+OIDC = {
+    name: os.environ.get(f"SKYFARE_OIDC_{name.upper()}", "")
+    for name in ("issuer", "client_id", "client_secret", "domains")
+}
 
 TIME_ZONE = "UTC"
 USE_I18N = False
 
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [ROOT / "static"]
+_plotly = Path(getattr(find_spec("plotly"), "origin", "")).parent  # found and not imported: only its script is used
+STATICFILES_DIRS = [ROOT / "static", ("plotly", _plotly / "package_data")]
 WHITENOISE_USE_FINDERS = True  # served from the package, so there is nothing to collect
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20  # room for the file list of a large workdir
 

@@ -10,12 +10,14 @@ urlpatterns = [
     path("agent/v1/", include("jobs.agent.urls")),
     *(
         path("", include(f"{app}.urls"))
-        for app in ("jobs", "billing", "pricing", "providers", "accounts")
+        for app in ("web", "jobs", "billing", "pricing", "providers", "accounts")
         if find_spec(f"{app}.urls")
     ),
     path("api/v1/schema/", SpectacularAPIView.as_view()),
     path("healthz", health.healthz),
     path("admin/", admin.site.urls),
 ]
+handler400 = "config.errors.bad_request"
+handler403 = "config.errors.forbidden"
 handler404 = "config.errors.not_found"
 handler500 = "config.errors.server_error"

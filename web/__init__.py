@@ -1,0 +1,1 @@
+"""The pages. They are thin: each calls what the API calls."""
