@@ -83,7 +83,13 @@ def bill_json(bill: Bill) -> dict[str, Any]:
         "simulated", "invoices", "notes",
     )  # fmt: skip
     dates = {"period": bill.period.isoformat(), "through": f"{bill.through:%Y-%m-%dT%H:%M:%SZ}"}
-    return {"name": str(bill), **{name: getattr(bill, name) for name in names}, **dates, **terms([bill])}
+    return {
+        "name": str(bill),
+        **{name: getattr(bill, name) for name in names},
+        **dates,
+        **terms([bill]),
+        "rounded": bill.rounded(),
+    }
 
 
 def summary(bills: Sequence[Bill]) -> dict[str, Any]:

@@ -117,6 +117,7 @@ def run_bill(viewer: User, run: Run) -> dict[str, Any]:
     restatements = Restatement.objects.filter(record__attempt__run=run).select_related("record__attempt")
     return {
         "run": run.name,
+        "simulated": run.simulated,
         "lines": [line_json(line) for line in run_lines(run.name)],
         "flagged": bool(flagged),
         "difference": money_text(flagged[0].difference) if flagged else None,

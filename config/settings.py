@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import dj_database_url
 
@@ -123,6 +123,15 @@ _plotly = Path(getattr(find_spec("plotly"), "origin", "")).parent  # found and n
 STATICFILES_DIRS = [ROOT / "static", ("plotly", _plotly / "package_data")]
 WHITENOISE_USE_FINDERS = True  # served from the package, so there is nothing to collect
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20  # room for the file list of a large workdir
+DATA_UPLOAD_MAX_NUMBER_FILES, DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000, 2000  # the parts of a bill
+
+_mail = urlsplit(os.environ.get("SKYFARE_SMTP_URL", ""))
+EMAIL_HOST, EMAIL_TIMEOUT = _mail.hostname or "", 20
+EMAIL_HOST_USER, EMAIL_HOST_PASSWORD = unquote(_mail.username or ""), unquote(_mail.password or "")
+EMAIL_USE_SSL = _mail.scheme == "smtps"
+EMAIL_USE_TLS = bool(EMAIL_HOST_USER) and not EMAIL_USE_SSL  # a password is never sent in the clear
+EMAIL_PORT = _mail.port or (465 if EMAIL_USE_SSL else 587 if EMAIL_USE_TLS else 25)
+DEFAULT_FROM_EMAIL = os.environ.get("SKYFARE_MAIL_FROM", "skyfare@localhost")
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

@@ -129,6 +129,13 @@ class Bill(models.Model):
         with localcontext(prec=80):
             return self.total - self.runs - self.shared - self.not_ours
 
+    def rounded(self) -> dict[str, str]:
+        """The terms as they are shown, still adding up: in cents, or finer for a bill that cents would hide."""
+        places = 4 if 0 < abs(self.total) < 1 else 2
+        terms = {name: round(getattr(self, name), places) for name in ("total", "runs", "shared", "not_ours")}
+        terms["rounding"] = terms["total"] - terms["runs"] - terms["shared"] - terms["not_ours"]
+        return {name: f"{amount + 0:,}" for name, amount in terms.items()}
+
     def slot(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in SLOT}
 

@@ -1,5 +1,4 @@
 import csv
-import os
 import re
 import shutil
 import subprocess
@@ -125,8 +124,7 @@ def test_the_focus_export_reads_back_to_what_runs_were_billed(books, focus):
 
 
 def test_the_focus_export_passes_the_validator(focus, tmp_path):
-    home = Path(os.environ.get("SKYFARE_TEST_FOCUS", needs.ROOT / ".focus-validator"))
-    validator = needs.program("focus-validator", home / "bin")
+    validator = needs.program("focus-validator", needs.ROOT / ".tools/focus-validator/bin")
     (tmp_path / "focus.csv").write_text(focus)
     (rules := tmp_path / "focus_validator/rules").mkdir(parents=True)  # it looks for this file beneath the cwd
     shutil.copy(next(Path(validator).parents[1].glob("lib/*/*/focus_validator/rules/currency_codes.csv")), rules)

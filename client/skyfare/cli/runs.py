@@ -25,6 +25,22 @@ def _status(asked: Namespace) -> None:
     return show_runs([run.json for run in api.runs(limit=None if asked.all else 100, **filters)])
 
 
+def _in_currency(cost: dict[str, Any], name: str) -> str:
+    shown = dollars(cost[name])
+    return shown if cost["currency"] == "USD" or cost[name] is None else f"{shown[1:]} {cost['currency']}"
+
+
+def _billed(cost: dict[str, Any]) -> str:
+    if foreign := cost.get("billed_by_currency"):
+        billed = " and ".join(f"{dollars(amount)[1:]} {currency}" for currency, amount in foreign.items())
+    elif cost["billed"] is None:
+        return "not billed yet"
+    else:
+        billed = dollars(cost["billed"])
+    rest = f", with {dollars(cost['unbilled'])} not billed yet" if float(cost["unbilled"]) else ""
+    return f"billed {billed} ({cost['status']}{', allocated from an invoice' * cost['allocated']}){rest}"
+
+
 def show_runs(runs: list[dict[str, Any]]) -> None:
     if output.as_json or not runs:
         return output.show(runs, "No runs. Start one with `skyfare launch task.yaml`.")
@@ -51,13 +67,13 @@ def show_run(run: dict[str, Any]) -> None:
             (
                 *(each["number"], output.CLOUD_NAMES[each["provider"]], each["instance_type"], each["zone"]),
                 *(each["market"], span(each["started_at"], each["ended_at"])),
-                *(dollars(each["cost"].get(name)) for name in ("accrued", "billed", "per_gpu_hour")),
+                dollars(each["cost"]["accrued"]),
+                *(_in_currency(each["cost"], name) for name in ("billed", "per_gpu_hour")),
                 each["end_reason"],
             )
             for each in run["attempts"]
         ]
-        billed = "not billed yet" if run["cost"]["billed"] is None else f"billed {dollars(run['cost']['billed'])}"
-        lines += ["Cost record:", table(header, rows), f"Total: accrued {_accrued(run)}, {billed}."]
+        lines += ["Cost record:", table(header, rows), f"Total: accrued {_accrued(run)}, {_billed(run['cost'])}."]
     output.show(run, "\n".join(lines))
 
 

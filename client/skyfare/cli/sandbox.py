@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from skyfare import connection
-from skyfare.cli import output
+from skyfare.cli import bills, output
 from skyfare.errors import BadInput
 
 
@@ -21,6 +21,7 @@ def sandbox(parser: ArgumentParser) -> None:
     fault.add_argument("kind", choices=("launch-reply-lost", "launch-slow", "terminate-fails"))
     fault.add_argument("--count", type=int, default=1)
     fault.set_defaults(act=_fault)
+    commands.add_parser("bill", help="issue and import the final simulated bills").set_defaults(act=bills.sandbox_bill)
     commands.add_parser("nodes", help="list the machines that exist").set_defaults(act=_nodes)
 
 

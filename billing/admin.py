@@ -1,0 +1,64 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db import transaction
+from django.http import HttpRequest
+
+from billing import tasks
+from billing.models import Alert, BillingSettings, Budget, ExchangeRate, SpreadRule
+
+
+@admin.register(Budget)
+class BudgetAdmin(admin.ModelAdmin):
+    list_display = ["__str__", "monthly", "hourly", "action"]
+
+
+@admin.register(Alert)
+class AlertAdmin(admin.ModelAdmin):
+    list_display = ["at", "text", "problem"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+@admin.register(SpreadRule)
+class SpreadRuleAdmin(admin.ModelAdmin):
+    """A change is applied to every current bill."""
+
+    list_display = ["__str__", "among"]
+
+    def save_model(self, *args: Any) -> None:  # type: ignore[override]
+        super().save_model(*args)
+        transaction.on_commit(tasks.respread.delay)
+
+    def delete_model(self, *args: Any) -> None:  # type: ignore[override]
+        super().delete_model(*args)
+        transaction.on_commit(tasks.respread.delay)
+
+    def delete_queryset(self, *args: Any) -> None:  # type: ignore[override]
+        super().delete_queryset(*args)
+        transaction.on_commit(tasks.respread.delay)
+
+
+@admin.register(ExchangeRate)
+class ExchangeRateAdmin(admin.ModelAdmin):
+    list_display = ["__str__", "entered_at"]
+
+
+@admin.register(BillingSettings)
+class BillingSettingsAdmin(admin.ModelAdmin):
+    def get_queryset(self, request: HttpRequest) -> Any:
+        BillingSettings.get()
+        return super().get_queryset(request)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        obj.save(update_fields=form.changed_data)  # an import may hold the row's lease
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+
+from django.http import HttpResponseBase, StreamingHttpResponse
+from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import api_view
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from accounts.access import signed_in
+from billing import exports, forms, reconciliation, reports
+from jobs import runs
+
+
+@extend_schema(parameters=[forms.CostQuery], responses=dict)
+@api_view(["GET"])
+def costs(request: Request) -> HttpResponseBase:
+    """Spend, accrued and billed, grouped by a label or a period."""
+    asked = forms.checked(forms.CostQuery, request.query_params)
+    scope, by = forms.scope_of(signed_in(request), asked), asked["by"].split(",")
+    if asked.get("export") == "focus":
+        return _download("skyfare-focus.csv", exports.focus_csv(scope))
+    rows = reports.report(scope, *by, convert=asked["convert"])
+    if asked.get("export") == "csv":
+        return _download("skyfare-costs.csv", exports.report_csv(rows, by))
+    totals = [row.as_json() for row in reports.totals(rows)]
+    return Response({"by": by, "rows": [row.as_json() for row in rows], "totals": totals})
+
+
+def _download(name: str, text: Iterator[str]) -> HttpResponseBase:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
+
+
+@extend_schema(responses=dict)
+@api_view(["GET"])
+def run_bill(request: Request, name: str) -> Response:
+    """What a run was billed, line by line, and how that has been restated."""
+    return Response(reconciliation.run_bill(signed_in(request), runs.find(signed_in(request), name)))
+
+
+@extend_schema(request=forms.Labels, responses=dict)
+@api_view(["POST"])
+def relabel(request: Request, name: str) -> Response:
+    """Move a run and its cost to another team, experiment or model family."""
+    user = signed_in(request)
+    reports.relabel(user, runs.find(user, name), forms.checked(forms.Labels, request.data))
+    return Response(runs.describe([runs.find(user, name)])[0])

@@ -1,0 +1,89 @@
+"""Fetches each account's new deliveries and queues them for import."""
+
+import tempfile
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import BinaryIO
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from accounts.access import require_admin
+from accounts.models import User, audit
+from billing import imports, ledger
+from billing.formats import Options
+from billing.models import Export, Import
+from providers import bills
+from providers.errors import ProviderError
+from providers.leases import leased
+from providers.models import CloudAccount
+from providers.registry import connection_for
+from skyfare.errors import BadInput
+
+EVERY = timedelta(hours=6)
+AFTER_FAILURE = timedelta(minutes=30)
+
+
+@transaction.atomic
+def connect(user: User, name: str, location: str, source: str) -> Export:
+    require_admin(user, "say where a bill is exported")
+    accounts = CloudAccount.objects.filter(cloud__in=bills.LOCATIONS).select_for_update()
+    if not (account := accounts.filter(name=name).first()):
+        names = ", ".join(each.name for each in accounts) or "none yet; run `skyfare clouds connect`"
+        raise BadInput(f"There is no AWS, GCP or Azure account named {name}. There are: {names}.", field="account")
+    if not bills.PATTERNS[account.cloud].fullmatch(location):
+        raise BadInput(f"Write the location like {bills.LOCATIONS[account.cloud]}.", field="location")
+    account.settings["bills"] = location
+    account.save(update_fields=["settings"])
+    audit(user, "bill.connect", account, location=location)
+    fields = {"source": source, "due_at": timezone.now(), "problem": ""}
+    return Export.objects.update_or_create(account=account, defaults=fields)[0]
+
+
+def exports() -> QuerySet[Export]:
+    for account in CloudAccount.objects.filter(settings__has_key="bills", export=None):  # set in the admin
+        Export.objects.get_or_create(account=account)
+    return Export.objects.filter(account__settings__has_key="bills").select_related("account")
+
+
+def fetch(export_id: int) -> None:
+    with leased(Export, export_id) as lease:
+        row = Export.objects.filter(pk=export_id, lease=lease)
+        if lease and (export := row.filter(due_at__lte=timezone.now()).first()):
+            row.update(due_at=timezone.now() + AFTER_FAILURE)
+            if problem := _fetch(export):
+                row.update(problem=problem)
+            else:
+                row.update(problem="", fetched_at=timezone.now(), due_at=timezone.now() + EVERY)
+
+
+def _fetch(export: Export) -> str:
+    """A period that cannot be had does not hold up the others."""
+    problems, now = [], timezone.now()
+    try:
+        deliveries = bills.deliveries(connection_for(export.account), now.date())
+    except ProviderError as error:
+        return str(error)
+    for delivery in deliveries:
+        last = Import.objects.filter(account=export.account, period=delivery.period).order_by("pk").last()
+        if last and last.version == delivery.version and last.state != Import.State.FAILED:
+            still_open = ledger.current_bills().filter(delivery=last, final=False)
+            ledger.mark_final([bill for bill in still_open if imports.has_closed(bill, now)])
+            continue
+        try:
+            with tempfile.TemporaryDirectory(prefix="bill-", dir=settings.HOME) as folder:
+                files = _opened(delivery.download(Path(folder)))
+                which = {"account": export.account, "period": delivery.period, "version": delivery.version}
+                imports.submit(files, Options(source=export.source), **which)
+        except ProviderError as error:
+            problems.append(f"{delivery.period}: {error}")
+    return " ".join(problems)
+
+
+def _opened(files: bills.Files) -> Iterator[tuple[str, BinaryIO]]:
+    for name, path in files:
+        with path.open("rb") as file:
+            yield name, file

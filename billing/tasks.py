@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+
+from celery import shared_task
+from django.conf import settings
+from django.utils import timezone
+
+from billing import enforcement, fetching, ledger, sandbox
+from billing.models import Alert, BillingSettings, Import
+
+
+@shared_task(queue="short", every=10)
+def send_due() -> None:
+    """Finds whatever a lost message or a killed process left undone."""
+    now = timezone.now()
+    if _imports_unattended():
+        read_imports.apply_async(expires=10)
+    for export in fetching.exports().filter(due_at__lte=now):
+        fetch_bills.apply_async([export.pk], expires=10)
+    enforcement.watch()
+    if Alert.objects.filter(due_at__lte=timezone.now()).exists():
+        deliver_alerts.apply_async(expires=10)
+
+
+def _imports_unattended() -> bool:
+    busy = BillingSettings.objects.filter(lease__isnull=False, lease_until__gt=timezone.now())
+    return Import.objects.filter(state__in=[Import.State.QUEUED, Import.State.READING]).exists() and not busy.exists()
+
+
+@shared_task(queue="long")
+def read_imports() -> None:
+    if _imports_unattended():
+        command = [sys.executable, str(settings.ROOT / "manage.py"), "read_imports"]
+        # It holds our pipe, so that it ends when we do.
+        with subprocess.Popen(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}, stdin=subprocess.PIPE) as reader:
+            reader.wait()
+
+
+@shared_task(queue="long", every=60)
+def issue_sandbox_bills() -> None:
+    sandbox.issue(close=False)
+
+
+@shared_task(queue="long")
+def fetch_bills(export_id: int) -> None:
+    fetching.fetch(export_id)
+
+
+@shared_task(queue="long")
+def deliver_alerts() -> None:
+    enforcement.deliver()
+
+
+@shared_task(queue="long")
+def respread() -> None:
+    ledger.respread()

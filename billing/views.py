@@ -1,0 +1,106 @@
+import functools
+from collections.abc import Callable
+
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from rest_framework.exceptions import ValidationError
+
+from accounts.access import require_admin, signed_in
+from billing import budgets, fetching, forms, imports, invoices, ledger, reconciliation, reports
+from billing.models import Bill, Import
+from skyfare.errors import BadInput, Forbidden, NotFound
+
+
+def explained(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    @functools.wraps(view)
+    def page(request: HttpRequest, **parts: int) -> HttpResponse:
+        try:
+            return view(request, **parts)
+        except (BadInput, Forbidden, NotFound) as error:
+            raise {400: BadRequest, 403: PermissionDenied, 404: Http404}[error.http_status](error.message) from None
+
+    return page
+
+
+def _problem(error: ValidationError | BadInput) -> str:
+    if isinstance(error, BadInput):
+        return error.message
+    assert isinstance(error.detail, dict)
+    return " ".join(f"{name.capitalize()}: {messages[0]}" for name, messages in error.detail.items())
+
+
+def spend(request: HttpRequest) -> HttpResponse:
+    user, by = signed_in(request), request.GET.get("by", "team")
+    rows = reports.report(reports.Scope(user), by if by in reports.DIMENSIONS else "team")
+    context = {"rows": rows[:200], "totals": reports.totals(rows), "by": by, "dimensions": reports.DIMENSIONS}
+    return render(request, "billing/spend.html", context | {"budgets": budgets.standings(user)})
+
+
+@explained
+def bill_list(request: HttpRequest) -> HttpResponse:
+    reconciliation.require_reader(signed_in(request))
+    context = {
+        "bills": ledger.current_bills(),
+        "exports": fetching.exports(),
+        "imports": Import.objects.order_by("-pk")[:10],
+        "leaks": [reconciliation.line_json(line) for line in reconciliation.leaks()[:50]],
+        "variances": [each.as_json() for each in reconciliation.variances(signed_in(request))[:20]],
+    }
+    return render(request, "billing/bills.html", context)
+
+
+@explained
+def bill_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    bill, term = reconciliation.find_bill(signed_in(request), pk), request.GET.get("term", "runs")
+    page = Paginator(reconciliation.term_lines(bill, term), 100).get_page(request.GET.get("page"))
+    context = {
+        "bill": bill,
+        "terms": bill.rounded(),
+        "term": term,
+        "page": page,
+        "lines": [reconciliation.line_json(line) for line in page],
+        "versions": Bill.objects.filter(**bill.slot()).exclude(state=Bill.State.STAGED).order_by("-pk")[:20],
+    }
+    return render(request, "billing/bill.html", context)
+
+
+@explained
+def upload(request: HttpRequest) -> HttpResponse:
+    require_admin(signed_in(request), "import a bill")
+    problem = ""
+    if request.method == "POST":
+        try:
+            asked = forms.checked(forms.Upload, {**request.POST.dict(), "files": request.FILES.getlist("files")})
+            delivery = imports.upload(signed_in(request), asked)
+        except (ValidationError, BadInput) as error:
+            problem = _problem(error)
+        else:
+            response = redirect("bill-import", delivery.pk)
+            return (
+                HttpResponse(headers={"HX-Redirect": response.url}) if request.headers.get("HX-Request") else response
+            )
+    return render(request, "billing/upload.html", {"problem": problem})
+
+
+@explained
+def import_detail(request: HttpRequest, pk: int) -> HttpResponse:
+    reconciliation.require_reader(signed_in(request))
+    delivery = get_object_or_404(Import, pk=pk)
+    bills = Bill.objects.filter(pk__in=[each["id"] for each in delivery.result.get("bills", [])])
+    return render(request, "billing/import.html", {"import": delivery, "bills": bills})
+
+
+@explained
+def invoice(request: HttpRequest) -> HttpResponse:
+    require_admin(signed_in(request), "enter an invoice")
+    problem = ""
+    if request.method == "POST":
+        try:
+            asked = forms.checked(forms.NewInvoice, request.POST)
+            account = asked.pop("account")
+            return redirect(invoices.enter(signed_in(request), invoices.Invoice(**asked), account))
+        except (ValidationError, BadInput) as error:
+            problem = _problem(error)
+    return render(request, "billing/invoice.html", {"problem": problem}, status=400 if problem else 200)

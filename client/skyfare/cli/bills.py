@@ -1,0 +1,174 @@
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+from urllib.parse import quote
+
+from skyfare import bills as uploading
+from skyfare import connection
+from skyfare.cli import output
+from skyfare.cli.costs import amount, currency
+
+TERMS = ("runs", "shared", "not-ours", "leaks", "rounding")
+OPTIONS = ("currency", "amortized", "final", "decimal", "dates", "source")
+INVOICE = ("number", "start", "end", "total", "tax", "credits", "other", "currency", "account")
+
+
+def bills(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, dest="command")
+
+    def command(name: str, act: Any, summary: str) -> ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(act=act)
+        return added
+
+    source = {"metavar": "NAME", "help": "keeps it apart from another export of the same billing account"}
+    importing = command("import", _import, "import one delivery, which replaces the periods that it holds")
+    importing.add_argument("files", nargs="+", metavar="FILE", help="all its parts, their folder or their manifest")
+    importing.add_argument("--currency", metavar="USD", help="for a file that names none")
+    importing.add_argument("--amortized", action="store_true", help="it is Azure's amortized export")
+    importing.add_argument("--final", action="store_true", help="the period is closed, though the file cannot show it")
+    importing.add_argument("--decimal", choices=("point", "comma"), help="where the file leaves it open")
+    importing.add_argument("--dates", choices=("month-first", "day-first"), help="where the file leaves it open")
+    importing.add_argument("--source", metavar=source["metavar"], help=source["help"])
+    command("list", _list, "list the current bills")
+    show = command("show", _show, "show the lines behind one term of a bill, or what a run was billed")
+    show.add_argument("which", metavar="BILL|RUN", help="a bill's id or a run's name")
+    show.add_argument("--term", choices=TERMS, default="runs")
+    show.add_argument("--page", type=int, default=1)
+    command("flags", _flags, "show possible leaks, and runs billed far from what accrued")
+    command("remove", _remove, "remove a bill").add_argument("bill", type=int)
+    connect = command("connect", _connect, "fetch an account's bills from its export")
+    connect.add_argument("account")
+    connect.add_argument("location", help="s3://BUCKET/PREFIX/NAME, PROJECT.DATASET.TABLE or a container's URL")
+    connect.add_argument("--source", default="", metavar=source["metavar"], help=source["help"])
+    invoice = command("invoice", _invoice, "enter a Lambda invoice, to be shared out by minutes times rate")
+    invoice.add_argument("number")
+    invoice.add_argument("--start", required=True, metavar="DATE")
+    invoice.add_argument("--end", required=True, metavar="DATE", help="its last day")
+    invoice.add_argument("--total", required=True, metavar="AMOUNT", help="with tax, after credits")
+    invoice.add_argument("--tax", metavar="AMOUNT")
+    invoice.add_argument("--credits", metavar="AMOUNT")
+    invoice.add_argument("--other", metavar="AMOUNT", help="for what Skyfare did not launch, such as filesystems")
+    invoice.add_argument("--currency", metavar="USD")
+    invoice.add_argument("--account", metavar="NAME", help="if there are several")
+
+
+def _import(asked: Namespace) -> None:
+    options = {name: getattr(asked, name) for name in OPTIONS}
+    done = _finish(uploading.upload(connection.server(), asked.files, **options))
+    read = f"Read {done['rows']:,} lines as {', '.join(done['formats'])}."
+    output.show(done, "\n".join(filter(None, [read, *done["notes"], _summary(done)])))
+
+
+def _finish(job: dict[str, Any]) -> dict[str, Any]:
+    watched = sys.stderr.isatty() and not output.as_json
+
+    def line(text: str) -> None:
+        if watched:
+            print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+
+    try:
+        transport = connection.server(patience=60)
+        return uploading.wait(transport, job, lambda now: line(f"{now['progress']:.0%}, {now['rows']:,} lines read"))
+    finally:
+        line("")
+
+
+def sandbox_bill(asked: Namespace) -> None:
+    if job := connection.post("sandbox/bills/")["import"]:
+        _finish(job)
+    stored = connection.get("bills/")
+    simulated: dict[str, Any] = {name: [x for x in stored[name] if x["simulated"]] for name in ("totals", "bills")}
+    simulated["rows"] = sum(bill["rows"] for bill in simulated["bills"])
+    output.show(simulated, _summary(simulated) or "No sandbox machine has ended, so there is nothing to bill.")
+
+
+def _summary(found: dict[str, Any]) -> str:
+    if not found["bills"]:
+        return ""
+    terms = {"RUNS": "runs", "SHARED": "shared", "NOT OURS": "not_ours", "ROUNDING": "rounding", "TOTAL": "total"}
+    rows = [
+        [bill["id"], bill["name"], _state(bill), *(bill["rounded"][name] for name in terms.values()), currency(bill)]
+        for bill in found["bills"]
+    ]
+    lines = [output.table(["ID", "BILL", "STATE", *terms, "CURRENCY"], rows), ""]
+    lines += [f"{bill['name']}: {note}" for bill in found["bills"] for note in bill["notes"]]
+    for total in found["totals"]:
+        kind = "Amortized, not billed:" if total["amortized"] else "Total"
+        lines.append(f"{kind} {amount(total['total'])} {currency(total)}, of which runs {amount(total['attributed'])}.")
+        if float(total["leaked"]):
+            lines.append(f"{amount(total['leaked'])} carries our tag and has no run. See `skyfare bills flags`.")
+    return "\n".join(lines)
+
+
+def _state(bill: dict[str, Any]) -> str:
+    return ("final" if bill["final"] else "provisional") + ", allocated" * bill["allocated"]
+
+
+def _list(asked: Namespace) -> None:
+    stored = connection.get("bills/")
+    text = _summary(stored) or "No bills yet. Run `skyfare bills import FILE`, or `skyfare sandbox bill`."
+    problems = [f"Fetching from {each['account']}: {each['problem']}" for each in stored["exports"] if each["problem"]]
+    output.show(stored, "\n".join([text, *problems]))
+
+
+def _lines(lines: list[dict[str, Any]]) -> str:
+    def whose(line: dict[str, Any]) -> str:
+        if line["run"]:
+            return f"{line['run']} attempt {line['attempt']} ({line['basis']})"
+        return f"possible leak {line['tag']}" if line["possible_leak"] else line["kind"]
+
+    rows = [
+        [
+            whose(x),
+            x["resource"] or None,
+            x["item"] or x["service"],
+            amount(x["billed"]),
+            amount(x["effective"]),
+            x["currency"],
+        ]
+        for x in lines
+    ]
+    return output.table(["WHOSE", "RESOURCE", "ITEM", "BILLED", "EFFECTIVE", "CURRENCY"], rows) if rows else "No lines."
+
+
+def _show(asked: Namespace) -> None:
+    if asked.which.isdecimal():
+        bill = connection.get(f"bills/{int(asked.which)}/", term=asked.term, page=asked.page)
+        terms = "runs {runs} + shared {shared} + not ours {not_ours} + rounding {rounding} = {total}"
+        head = f"{bill['name']}: {terms.format(**bill['rounded'])} {currency(bill)}"
+        more = f"\nPage {asked.page} of {bill['pages']}." * (bill["pages"] > 1)
+        return output.show(bill, f"{head}\n\n{_lines(bill['lines'])}{more}")
+    run = connection.get(f"runs/{quote(asked.which, safe='')}/bill/")
+    notes = [
+        f"{x['at']}: attempt {x['attempt']} went from {x['old']} to {x['new']}: {x['cause']}."
+        for x in run["restatements"]
+    ]
+    notes += [f"It differs from what accrued by {amount(run['difference'])} USD."] * run["flagged"]
+    return output.show(run, "\n".join([_lines(run["lines"]), *notes, *["The bill is simulated."] * run["simulated"]]))
+
+
+def _flags(asked: Namespace) -> None:
+    flags = connection.get("bills/flags/")
+    parts = [f"These carry our tag and have no run:\n{_lines(flags['leaks'])}"] if flags["leaks"] else []
+    for run in flags["runs"]:
+        head = f"{run['run']} was billed {output.dollars(run['billed'])} where {output.dollars(run['accrued'])} accrued"
+        parts.append(f"{head}{' (simulated)' * run['simulated']}:\n{_lines(run['lines'])}")
+    output.show(flags, "\n\n".join(parts) or "Nothing is flagged.")
+
+
+def _remove(asked: Namespace) -> None:
+    connection.server().call("DELETE", f"/api/v1/bills/{asked.bill}/")
+    output.show({"removed": asked.bill}, f"Bill {asked.bill} is removed.")
+
+
+def _connect(asked: Namespace) -> None:
+    export = connection.post(
+        "bills/exports/", {name: getattr(asked, name) for name in ("account", "location", "source")}
+    )
+    output.show(export, f"Fetching from {export['location']} now and every six hours. See `skyfare bills list`.")
+
+
+def _invoice(asked: Namespace) -> None:
+    entered = connection.post("bills/invoices/", {name: value for name in INVOICE if (value := getattr(asked, name))})
+    output.show(entered, _summary(entered))

@@ -1,0 +1,51 @@
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import connection
+from skyfare.cli import output
+from skyfare.cli.output import dollars
+
+
+def budgets(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, dest="command")
+    change = commands.add_parser("set", help="make a budget, or change the parts given")
+    remove = commands.add_parser("remove", help="remove a budget")
+    for command in (change, remove):
+        command.add_argument("--team", default="", metavar="NAME")
+        command.add_argument("--experiment", default="", metavar="NAME")
+    change.add_argument("--monthly", metavar="AMOUNT", help="USD a calendar month, or none")
+    change.add_argument("--hourly", metavar="AMOUNT", help="USD an hour for all machines at once, or none")
+    change.add_argument("--action", choices=("refuse", "warn", "stop"), help="at first, refuse")
+    change.add_argument("--email", action="append", metavar="ADDRESS", help="who gets alerts; may be repeated")
+    change.add_argument("--webhook", metavar="URL", help="a Slack-compatible webhook for alerts")
+    change.set_defaults(act=_set)
+    remove.set_defaults(act=_remove)
+    commands.add_parser("list", help="show where each budget stands").set_defaults(act=_list)
+
+
+def _set(asked: Namespace) -> None:
+    given = {name: getattr(asked, name) for name in ("team", "experiment", "monthly", "hourly", "action", "webhook")}
+    changes = {name: value for name, value in given.items() if value is not None}
+    changes |= {name: None for name in ("monthly", "hourly") if changes.get(name) == "none"}
+    if asked.email:
+        changes["emails"] = ", ".join(asked.email)
+    budget = connection.post("budgets/", changes)
+    output.show(budget, _table([budget]))
+
+
+def _list(asked: Namespace) -> None:
+    found = connection.get("budgets/")
+    output.show(found, _table(found) if found else "No budgets. Try `skyfare budgets set --team NAME --monthly 1000`.")
+
+
+def _remove(asked: Namespace) -> None:
+    connection.server().call("DELETE", "/api/v1/budgets/", team=asked.team, experiment=asked.experiment)
+    output.show({"removed": True}, "The budget is removed.")
+
+
+def _table(found: list[dict[str, Any]]) -> str:
+    money = {"MONTHLY": "monthly", "BILLED": "billed", "STILL ACCRUED": "unbilled", "FORECAST": "forecast"}
+    money |= {"HOURLY": "hourly", "IN USE": "burn"}
+    rows = [[b["team"], b["experiment"], *(dollars(b[name]) for name in money.values()), b["action"]] for b in found]
+    note = "\nThe spend is simulated." * any(budget["simulated"] for budget in found)
+    return output.table(["TEAM", "EXPERIMENT", *money, "ACTION"], rows) + note

@@ -1,0 +1,99 @@
+from argparse import ArgumentParser, Namespace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from skyfare import connection
+from skyfare.cli import output
+from skyfare.errors import BadInput
+
+FILTERS = ("run", "team", "experiment", "model_family", "user", "provider")
+
+
+def amount(text: str | None) -> str | None:
+    """In a currency that the table names elsewhere."""
+    return text and output.dollars(text).removeprefix("$")
+
+
+def currency(row: dict[str, Any]) -> str:
+    converted = ", ".join(row.get("converted_from", []))
+    labels = ["simulated" * row["simulated"], converted and f"with {converted} at an admin's rate"]
+    return row["currency"] + "".join(f" ({label})" for label in labels if label)
+
+
+def cost_report(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--by", default="run", help="run, experiment, team, model-family, user, provider, day, week or month; or a,b"
+    )
+    parser.add_argument("--since", metavar="DATE")
+    parser.add_argument("--until", metavar="DATE", help="the last day counted")
+    for name in FILTERS:
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar="NAME", help="count only this one")
+    parser.add_argument("--convert", action="store_true", help="turn currencies into USD at the admin's rates")
+    exports = parser.add_mutually_exclusive_group()
+    exports.add_argument("--csv", nargs="?", const="-", metavar="FILE", help="write the report as CSV")
+    exports.add_argument("--focus", nargs="?", const="-", metavar="FILE", help="write the billed charges as FOCUS 1.2")
+    parser.set_defaults(act=_report)
+
+
+def _report(asked: Namespace) -> None:
+    query = {name: getattr(asked, name) for name in ("by", "since", "until", "convert", *FILTERS)}
+    if asked.csv or asked.focus:
+        body = connection.server().send("GET", "/api/v1/costs/", export="csv" if asked.csv else "focus", **query).body
+        return _write(asked.csv or asked.focus, body)
+    report = connection.get("costs/", **query)
+    if not report["rows"]:
+        return output.show(
+            report, "Nothing has been spent." if not any(map(query.get, FILTERS)) else "Nothing matches."
+        )
+    columns = {"TOTAL": "total", "BILLED": "billed", "STILL ACCRUED": "unbilled", "EFFECTIVE": "effective"}
+    columns |= {"GPU-HOURS": "gpu_hours", "PER GPU-HOUR": "per_gpu_hour"}
+    rows = [
+        [row["key"] or "(none)", *(amount(row[name]) for name in columns.values()), currency(row)]
+        for row in report["rows"]
+    ]
+    table = output.table([" / ".join(report["by"]).upper(), *columns, "CURRENCY"], rows)
+    return output.show(report, "\n".join([table, "", *map(_total, report["totals"])]))
+
+
+def _total(total: dict[str, Any]) -> str:
+    said = {
+        name: amount(total[name] or "0")
+        for name in ("total", "billed", "unbilled", "allocated", "saving", "lost", "idle")
+    }
+    allocated = f" ({said['allocated']} of it allocated from an invoice)" if Decimal(total["allocated"]) else ""
+    text = f"Total {said['total']} {currency(total)}: "
+    text += f"{said['billed']} billed{allocated}, {said['unbilled']} still accrued."
+    if Decimal(total["accrued"]):
+        text += f"\nAt list prices: {said['saving']} saved against on-demand, {said['lost']} lost to reclaims, "
+        text += f"{said['idle']} on idle GPUs."
+    return text
+
+
+def _write(name: str, body: bytes) -> None:
+    if name == "-":
+        return output.show({"csv": body.decode()}, body.decode().removesuffix("\n"))
+    try:
+        Path(name).write_bytes(body)
+    except OSError as error:
+        raise BadInput(f"Cannot write {name}: {error.strerror}.") from None
+    return output.show({"file": name}, f"Wrote {name}.")
+
+
+def relabel(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    for name in ("--team", "--experiment", "--model-family"):
+        parser.add_argument(name, metavar="NAME")
+    parser.set_defaults(act=_relabel)
+
+
+def _relabel(asked: Namespace) -> None:
+    labels = {
+        name: value for name in ("team", "experiment", "model_family") if (value := getattr(asked, name)) is not None
+    }
+    if not labels:
+        raise BadInput("Give --team, --experiment or --model-family.", code="usage")
+    run = connection.post(f"runs/{quote(asked.run, safe='')}/labels/", labels)
+    now = f"team {run['team']}, experiment {run['experiment'] or '-'}, model family {run['model_family'] or '-'}"
+    output.show(run, f"{run['name']} now has {now}.")
