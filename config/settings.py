@@ -20,6 +20,8 @@ DEPLOYED = os.environ.get("SKYFARE_DEPLOY") == "1"
 PUBLIC_URL = os.environ.get("SKYFARE_PUBLIC_URL", "").rstrip("/")  # where browsers and real nodes reach the server
 REDIS_URL = os.environ.get("REDIS_URL", "")
 STORE = os.environ.get("SKYFARE_STORE", "")  # a bucket's URL, to keep logs, uploads and bills there and not on disk
+UPLOAD_GB = float(os.environ.get("SKYFARE_UPLOAD_GB", 5))  # the most that one launch may upload
+UPLOAD_KEEP_DAYS = float(os.environ.get("SKYFARE_UPLOAD_KEEP_DAYS", 7))  # after a run has ended, for a retry
 # A machine that its cloud calls running counts as lost after this long without a word, while the server is up.
 SILENCE_SECONDS = int(os.environ.get("SKYFARE_SILENCE_SECONDS", 1800))
 

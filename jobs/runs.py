@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from accounts.access import require_member, visible
 from accounts.models import User, audit
+from jobs import uploads
 from jobs.extensions import run_describers
 from jobs.models import Attempt, CommandState, Run, State
 from jobs.reconciler import limits
@@ -50,6 +51,7 @@ def retry(user: User, run: Run) -> Run:
             raise Refused(f"{run} is {run.state}. Only a run that has ended can be retried.")
         if (most := run.task.limits.max_cost) and limits.spent(list(run.attempts.all())) >= most:
             raise Refused(f"{run} has spent its cost limit of ${most:,.2f}. Launch it again with a higher one.")
+        uploads.require_kept(run)
         run.exit_code = None
         run.queued_at = run.seeking_since = timezone.now()
         run.save()

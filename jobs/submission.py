@@ -1,7 +1,7 @@
 """From a task to a quote or a run. The CLI, the API and the form all come through here."""
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from django.db import IntegrityError, transaction
@@ -10,7 +10,8 @@ from django.utils import timezone
 from accounts.access import team_for
 from accounts.fields import seal
 from accounts.models import Team, User, audit
-from jobs.models import FallbackPolicy, Run, Upload
+from jobs.data import sources
+from jobs.models import BucketMount, FallbackPolicy, Run, Upload
 from jobs.reconciler import choosing
 from jobs.reconciler.scheduling import wake
 from pricing.models import SPOT, Quote
@@ -35,32 +36,49 @@ class Submission:
 
 def quote(user: User, submission: Submission) -> Quote:
     """What a launch would do now, or why it would be refused. Nothing is kept."""
+    return _advise(user, replace(submission, task=sources.measured(submission.task))).quote
+
+
+def _advise(user: User, submission: Submission) -> Advice:
     with transaction.atomic():
         _, _, advice = _prepare(user, submission)
         transaction.set_rollback(True)
-    return advice.quote
+    return advice
 
 
 def submit(user: User, submission: Submission) -> Run:
     key = submission.idempotency_key
+    submission, mounts = _with_buckets(user, submission)
     for tries_left in reversed(range(20)):
         if key and (earlier := Run.objects.filter(user=user, idempotency_key=key).first()):
             return earlier
         try:
-            return _create(user, submission)
+            return _create(user, submission, mounts)
         except IntegrityError:  # another submission took the name, or the key, at the same moment
             if not tries_left:
                 raise
     raise AssertionError
 
 
+def _with_buckets(user: User, submission: Submission) -> tuple[Submission, list[BucketMount]]:
+    """This asks clouds, so it comes before the transaction. A task that would be refused makes no bucket."""
+    task = submission.task
+    if not sources.uses_buckets(task):
+        return submission, []
+    chosen = _advise(user, submission).chosen
+    mounts = sources.resolve(task.expanded(), simulated=submission.sandbox or not any_cloud_connected())
+    sources.make_missing(mounts, chosen.offer if chosen else None)
+    return replace(submission, task=sources.with_dataset_facts(task, mounts)), mounts
+
+
 @transaction.atomic
-def _create(user: User, submission: Submission) -> Run:
+def _create(user: User, submission: Submission, mounts: list[BucketMount]) -> Run:
     run, task, advice = _prepare(user, submission)
     upload = _upload(user, task, submission.upload)
     run.name = _free_name(f"{task.name or 'train'}-{timezone.now():%Y%m%d-%H%M%S}")
     run.save()
-    run.commands.create(document=run.document, secrets=seal(task.secrets) if task.secrets else "", upload=upload)
+    secrets = seal(task.secrets) if task.secrets else ""
+    sources.attach(run.commands.create(document=run.document, secrets=secrets, upload=upload), mounts)
     match = advice.chosen
     choosing.admit(run, match.price_per_hour + match.extras_per_hour if match else Decimal(0))
     run.events.create(new=run.state, reason=f"Submitted by {user}.")
@@ -154,7 +172,7 @@ def _check_possible(run: Run, advice: Advice) -> None:
 
 def _upload(user: User, task: Task, upload_id: uuid.UUID | None) -> Upload | None:
     """The server never reads a task's local paths: they are the submitter's, who has uploaded them."""
-    upload = Upload.objects.filter(pk=upload_id, user=user).first() if upload_id else None
+    upload = Upload.objects.filter(pk=upload_id, user=user, removed=False).first() if upload_id else None
     for field, _, _ in review.local_sources(task):
         if upload is None:
             message = "This is a local path, and nothing was uploaded. Launch with the CLI, or send an `upload`."

@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from jobs import checkpoints, logs, sweeper
+from jobs import logs, sweeper, uploads
+from jobs.checkpoints import places, pruning
 from jobs.reconciler import machines, scheduling, step
 from providers.models import CloudAccount
 
@@ -38,4 +39,19 @@ def archive_logs() -> None:
 
 @shared_task(queue="long")
 def prune_checkpoints(run_id: int) -> None:
-    checkpoints.prune(run_id)
+    pruning.prune(run_id)
+
+
+@shared_task(queue="long")
+def choose_checkpoint_store(attempt_id: int) -> None:
+    places.choose_store(attempt_id)
+
+
+@shared_task(queue="long", every=20)
+def sweep_checkpoints() -> None:
+    pruning.sweep()
+
+
+@shared_task(queue="long", every=3600)
+def remove_unneeded_uploads() -> None:
+    uploads.remove_unneeded()

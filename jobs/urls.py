@@ -2,7 +2,7 @@ from django.urls import path
 from rest_framework.routers import SimpleRouter
 
 from jobs import views
-from jobs.api import runs, sandbox
+from jobs.api import files, runs, sandbox
 
 router = SimpleRouter()
 router.register("api/v1/runs", runs.RunViewSet, "api-run")
@@ -11,6 +11,9 @@ urlpatterns = [
     *router.urls,
     path("api/v1/quotes/", runs.create_quote),
     path("api/v1/uploads/", runs.create_upload),
+    path("api/v1/uploads/limits/", files.upload_limits),
+    path("api/v1/runs/<str:name>/results/", files.run_results),
+    path("runs/<str:name>/download/", files.download, name="run-download"),
     path("api/v1/sandbox/market/", sandbox.market),
     path("api/v1/sandbox/reclaims/", sandbox.reclaim),
     path("api/v1/sandbox/faults/", sandbox.fault),

@@ -1,5 +1,6 @@
 """The server's disk as a bucket: what the signed URLs of a DiskStore lead to."""
 
+import re
 from typing import BinaryIO, cast
 
 from django.contrib.auth.decorators import login_not_required
@@ -10,6 +11,7 @@ from django.views.decorators.http import require_http_methods
 from providers.stores import disk_store, is_signed
 
 LARGEST_OBJECT = 256 * 2**20
+LONGEST_RANGE = 16 * 2**20
 
 
 class _WholeBody:
@@ -26,6 +28,15 @@ class _WholeBody:
         return data
 
 
+def _stretch(key: str, first: int, last: int) -> HttpResponse:
+    with disk_store().open(key) as file:
+        file.seek(first)
+        data = file.read(max(0, min(last + 1 - first, LONGEST_RANGE)))
+    return HttpResponse(
+        data, "application/octet-stream", 206, headers={"Content-Range": f"bytes {first}-{first + len(data) - 1}/*"}
+    )
+
+
 @login_not_required
 @csrf_exempt
 @require_http_methods(["GET", "PUT"])
@@ -34,6 +45,8 @@ def stored_object(request: HttpRequest, key: str) -> HttpResponseBase:
         return HttpResponse("The signature is wrong or has expired.", "text/plain", 403)
     if request.method == "GET":
         try:
+            if span := re.fullmatch(r"bytes=(\d{1,15})-(\d{1,15})", request.headers.get("Range", "")):
+                return _stretch(key, int(span[1]), int(span[2]))
             response = FileResponse(disk_store().open(key), content_type="application/octet-stream")
         except FileNotFoundError:
             return HttpResponse("There is no such object.", "text/plain", 404)

@@ -6,7 +6,7 @@ import codecs
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote as escape
 
@@ -92,6 +92,16 @@ class Run:
         """Take an ended run on from its last checkpoint."""
         self.json = connection.post(f"{self._path}retry/")
         return self
+
+    def download(
+        self, folder: str | os.PathLike[str] | None = None, *, say: Callable[[str], None] = print
+    ) -> dict[str, Any]:
+        """Fetch the last checkpoint and the outputs into a new folder. `say` gets lines of progress."""
+        from pathlib import Path
+
+        from skyfare.results import download
+
+        return download(f"{self._path}results/", Path(folder or self.name).expanduser(), say)
 
 
 def quote(task: Task, *, cloud: str | None = None, sandbox: bool = False) -> dict[str, Any]:

@@ -1,42 +1,97 @@
-"""Sends a task's local files to the server, leaving out the chunks that it has."""
+"""Sends a task's local files to the server, leaving out ignored files and the chunks that it has."""
 
-import os
+import hashlib
+import stat
+import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from skyfare import connection, trees
 from skyfare.errors import BadInput
+from skyfare.ignores import Ignores
+from skyfare.meter import Meter, size_text
 from skyfare.spec import Task, review
+
+Found = list[tuple[Path, trees.Entry]]
 
 
 def upload(task: Task) -> str | None:
     """Returns the upload's id, or None for a task with no local files."""
-    where: dict[str, tuple[Path, int, int]] = {}
+    try:
+        listed = [_list(*source) for source in review.local_sources(task)]
+        return _send(listed) if listed else None
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
 
-    def entry(file: Path, path: str, status: os.stat_result) -> trees.Entry:
-        return trees.describe(file, path, status, lambda sha, data, at: where.update({sha: (file, at, len(data))}))
+
+def require_within(limits: dict[str, int], sizes: list[tuple[str, int]]) -> None:
+    """The client asks before it reads a byte, and the server asks again."""
+    total = sum(size for _, size in sizes)
+    if total > limits["bytes"] or len(sizes) > limits["files"]:
+        largest = ", ".join(f"{path} ({size_text(size)})" for path, size in sorted(sizes, key=lambda x: -x[1])[:5])
+        raise BadInput(
+            f"The upload is {size_text(total)} in {len(sizes):,} files, and the limit is {size_text(limits['bytes'])} "
+            f"in {limits['files']:,}. The largest: {largest}. Leave files out with a .skyignore, or put them in a "
+            "bucket and name that under `dataset` or `file_mounts`.",
+            code="upload_too_large",
+        )
+
+
+def _list(field: str, destination: str, source: Path) -> tuple[str, Found]:
+    if source.is_dir():
+        return destination, list(_folder(source, field == "workdir"))
+    folder, _, name = (f"{destination}/{source.name}" if field == "dataset" else destination.rstrip("/")).rpartition(
+        "/"
+    )
+    return folder or "/", [(source, trees.outline(source, name, source.stat()))]
+
+
+def _folder(root: Path, is_workdir: bool) -> Iterator[tuple[Path, trees.Entry]]:
+    # Data is what repositories most often ignore, so in a mount only a .skyignore counts.
+    skip = Ignores(root) if is_workdir or (root / ".skyignore").is_file() else lambda *_: False
+    for path, status in trees.walk(root, skip):
+        file = root / path
+        # A link out of a mount would dangle on the node, as all of a Hugging Face cache's do.
+        outward = stat.S_ISLNK(status.st_mode) and file.is_file() and not file.resolve().is_relative_to(root.resolve())
+        if path != path.encode(errors="replace").decode():
+            raise BadInput(f"The name of {str(file)!a} is not UTF-8. Rename it, or leave it out with a .skyignore.")
+        yield file, trees.outline(file, path, file.stat() if outward and not is_workdir else status)
+
+
+def _send(listed: list[tuple[str, Found]]) -> str:
+    files = [(file, entry) for _, found in listed for file, entry in found if "size" in entry]
+    require_within(connection.get("uploads/limits/"), [(str(file), entry["size"]) for file, entry in files])
+    where: dict[str, tuple[Path, int, int]] = {}
+    reading = Meter("Reading the local files", sum(entry["size"] for _, entry in files), _say)
+    for file, entry in files:
+        entry.update(size=0, chunks=[])
+        with file.open("rb") as content:
+            while data := content.read(trees.CHUNK_BYTES):
+                sha = hashlib.sha256(data).hexdigest()
+                where[sha] = file, entry["size"], len(data)
+                entry["chunks"].append(sha)
+                entry["size"] += len(data)
+                reading.add(len(data))
+    described = [{"destination": to, "files": [entry for _, entry in found]} for to, found in listed]
+    begun: dict[str, Any] = connection.post("uploads/", {"trees": described})
+    sending = Meter("Uploading", sum(where[sha][2] for sha in begun["missing"]), _say)
 
     def send(sha: str) -> None:
         file, offset, size = where[sha]
         with file.open("rb") as content:
             content.seek(offset)
-            connection.server(patience=30).send("PUT", begun["missing"][sha], content.read(size))
+            data = content.read(size)
+        if hashlib.sha256(data).hexdigest() != sha:  # or it would be kept under that hash for later launches too
+            raise BadInput(f"{file} changed during the upload. Launch again, or leave it out with a .skyignore.")
+        connection.server(patience=30).send("PUT", begun["missing"][sha], data, trees.PUT_HEADERS)
+        sending.add(size)
 
-    listed: list[dict[str, Any]] = []
-    try:
-        for _, destination, source in review.local_sources(task):
-            if source.is_dir():
-                files = [entry(source / path, path, status) for path, status in trees.walk(source, lambda *_: False)]
-            else:
-                destination, _, name = destination.rstrip("/").rpartition("/")
-                files = [entry(source, name, source.stat())]
-            listed.append({"destination": destination or "/", "files": files})
-        if not listed:
-            return None
-        begun = connection.post("uploads/", {"trees": listed})
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(send, begun["missing"]))
-    except OSError as error:
-        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(send, begun["missing"]))
     return begun["id"]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -6,11 +6,13 @@ from typing import Any
 from django.utils import timezone
 
 from accounts.fields import unseal
-from jobs import checkpoints, uploads
+from jobs import uploads
+from jobs.data import mounts
 from jobs.models import Execution
 from jobs.reconciler import limits
 from pricing.evidence import signals_for
 from skyfare.spec import GitWorkdir
+from skyfare.spec.mounts import DATASET, OUTPUTS
 from skyfare.spec.resources import port_range
 
 
@@ -29,7 +31,8 @@ def brief(execution: Execution) -> dict[str, Any]:
         "port": port_range(ports[0])[0] if ports else None,
         "git": task.workdir.to_document() if isinstance(task.workdir, GitWorkdir) else None,
         "upload": command.upload and uploads.for_restore(command.upload),
-        "checkpoint": attempt.restored and checkpoints.for_restore(attempt.restored),
+        "mounts": mounts.orders(command),
+        "folders": {"SKYFARE_OUTPUT_DIR": OUTPUTS, **({"SKYFARE_DATASET_DIR": DATASET} if task.dataset else {})},
         "log_prefix": f"(node {node.rank}) " if attempt.num_nodes > 1 else "",
         "log_offset": execution.log_offset,
         "stage": execution.stage,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from jobs.models import Stage
-from jobs.uploads import Entry, Sha
+from jobs.uploads import Entry, SafePath, Sha
 
 Line = Annotated[str, Field(max_length=2000, pattern=r"^[^\x00]*$")]
 Small = Annotated[int, Field(ge=0, lt=2**31)]
@@ -44,8 +44,12 @@ class Remark(BaseModel):
 class Part(BaseModel):
     sequence: Small
     step: int | None = Field(None, ge=0, lt=2**62)
+    hooked: bool = False
+    round: Small = 0
+    final: bool = False
+    age: float = Field(0, ge=0, le=10**8)  # seconds since the folder was like this
     files: list[Entry]
-    deleted: list[Line]
+    deleted: list[SafePath]
     chunks: dict[Sha, Line]
 
     def changes(self) -> dict[str, Any]:

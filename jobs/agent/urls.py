@@ -1,16 +1,23 @@
 from django.urls import path
 
-from jobs.agent import views
+from jobs.agent import storage, views
+
+MOUNT = "nodes/<int:rank>/commands/<int:number>/mounts/<int:mount>"
 
 urlpatterns = [
     path("package", views.package),
     path("nodes", views.register),
     path("notice", views.notice),
     path("remarks", views.remark),
-    path("checkpoint-slots", views.checkpoint_slots),
+    path("restore", storage.restore),
     path("nodes/<int:rank>/orders", views.orders),
-    path("nodes/<int:rank>/checkpoint", views.checkpoint_part),
+    path("nodes/<int:rank>/checkpoint", storage.part),
+    path("nodes/<int:rank>/checkpoint-slots", storage.slots),
     path("nodes/<int:rank>/commands/<int:number>", views.brief),
     path("nodes/<int:rank>/commands/<int:number>/report", views.report),
     path("nodes/<int:rank>/commands/<int:number>/log", views.log),
+    path(MOUNT, storage.listing),
+    path(f"{MOUNT}/uploads", storage.upload),
+    path(f"{MOUNT}/joins", storage.join),
+    path(f"{MOUNT}/deletions", storage.deletions),
 ]

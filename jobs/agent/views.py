@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from accounts.authentication import bearer
 from accounts.tokens import digest
-from jobs import checkpoints, logs, pulses
+from jobs import logs, pulses
 from jobs.agent import briefs, messages
 from jobs.boot import agent_zip
 from jobs.models import Attempt, EndReason, Execution, Node, Phase, Run, Stage
@@ -66,20 +66,20 @@ def _writing(attempt: Attempt) -> Iterator[Run]:
         yield run
 
 
-def _node(attempt: Attempt, rank: int) -> Node:
+def node_of(attempt: Attempt, rank: int) -> Node:
     if rank < attempt.num_nodes:
         return attempt.nodes.get(rank=rank)
     raise NotFound("This attempt has no such node.")
 
 
-def _execution(attempt: Attempt, rank: int, number: int) -> Execution:
+def execution_of(attempt: Attempt, rank: int, number: int) -> Execution:
     found = Execution.objects.filter(node__attempt=attempt, node__rank=rank, command__number=number).first()
     if found is None:
         raise NotFound("This node has no such command.")
     return found
 
 
-def _number(request: HttpRequest, name: str) -> int:
+def whole_number(request: HttpRequest, name: str) -> int:
     text = request.GET.get(name, "")
     if not (text.isascii() and text.isdigit() and len(text) < 18):
         raise BadInput(f"{name} is a whole number.")
@@ -113,26 +113,26 @@ def orders(request: HttpRequest, attempt: Attempt, rank: int) -> Any:
     seen = pulses.serial(pulse)
     attempt.nodes.filter(rank=rank).update(silent_at=now + timedelta(seconds=1.5 * pace + 1))
     # Read again now that the pulse has been, so that no change falls between the two.
-    drain_until = Attempt.objects.values_list("drain_until", flat=True).get(pk=attempt.pk)
+    drain_until, save_round = Attempt.objects.values_list("drain_until", "saving__round").get(pk=attempt.pk)
     stages = Execution.objects.filter(node__attempt=attempt).values_list("command__number").annotate(Min("stage"))
     commands = [{"number": n, "go": stage >= Stage.READY} for n, stage in sorted(stages) if stage < Stage.EXITED]
-    version = hashlib.sha256(json.dumps([commands, str(drain_until)]).encode()).hexdigest()[:16]
+    version = hashlib.sha256(json.dumps([commands, str(drain_until), save_round or 0]).encode()).hexdigest()[:16]
     if version == request.GET.get("version"):
         return pulses.hold(pulse, seen, pace)
     notice = drain_until and max(0, (drain_until - now).total_seconds())
-    return {"version": version, "commands": commands, "notice": notice}
+    return {"version": version, "commands": commands, "notice": notice, "round": save_round or 0}
 
 
 @endpoint("GET")
 def brief(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, Any]:
-    return briefs.brief(_execution(attempt, rank, number))
+    return briefs.brief(execution_of(attempt, rank, number))
 
 
 @endpoint("POST")
 def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> None:
     said, now = messages.Report.model_validate_json(request.body), timezone.now()
     with _writing(attempt) as run:
-        execution = _execution(attempt, rank, number)
+        execution = execution_of(attempt, rank, number)
         if execution.stage == Stage.EXITED:
             return
         if said.progress:
@@ -155,7 +155,9 @@ def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> No
 def log(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, int]:
     if len(request.body) > LARGEST_LOG_CHUNK:
         raise BadInput(f"Send at most {LARGEST_LOG_CHUNK} bytes of log at a time.")
-    return {"offset": logs.receive(_execution(attempt, rank, number).pk, _number(request, "offset"), request.body)}
+    return {
+        "offset": logs.receive(execution_of(attempt, rank, number).pk, whole_number(request, "offset"), request.body)
+    }
 
 
 @endpoint("POST")
@@ -178,14 +180,3 @@ def remark(request: HttpRequest, attempt: Attempt) -> None:
     with _writing(attempt) as run:
         if not run.events.filter(at__gte=attempt.created_at, reason=text).exists():
             note(run, text)
-
-
-@endpoint("GET")
-def checkpoint_slots(request: HttpRequest, attempt: Attempt) -> dict[str, Any]:
-    return {"slots": checkpoints.slots(attempt, min(_number(request, "count"), 4096))}
-
-
-@endpoint("POST")
-def checkpoint_part(request: HttpRequest, attempt: Attempt, rank: int) -> None:
-    part = messages.Part.model_validate_json(request.body)
-    checkpoints.commit(_node(attempt, rank), part.sequence, part.step, part.changes())

@@ -19,31 +19,6 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name='Command',
-            fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('number', models.PositiveIntegerField(default=1)),
-                ('document', models.JSONField()),
-                ('secrets', accounts.fields.SealedField(blank=True, default='', editable=False)),
-                ('state', models.CharField(choices=[('pending', 'Pending'), ('running', 'Running'), ('succeeded', 'Succeeded'), ('failed', 'Failed'), ('cancelled', 'Cancelled')], default='pending', max_length=10)),
-                ('exit_code', models.IntegerField(null=True)),
-                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('ended_at', models.DateTimeField(null=True)),
-                ('log_size', models.BigIntegerField(default=0)),
-            ],
-            options={
-                'ordering': ['number'],
-            },
-        ),
-        migrations.CreateModel(
-            name='Pulse',
-            fields=[
-                ('key', models.CharField(max_length=60, primary_key=True, serialize=False)),
-                ('serial', models.BigIntegerField(default=0)),
-                ('at', models.DateTimeField(db_index=True)),
-            ],
-        ),
-        migrations.CreateModel(
             name='Attempt',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -83,15 +58,56 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='Command',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('number', models.PositiveIntegerField(default=1)),
+                ('document', models.JSONField()),
+                ('secrets', accounts.fields.SealedField(blank=True, default='', editable=False)),
+                ('state', models.CharField(choices=[('pending', 'Pending'), ('running', 'Running'), ('succeeded', 'Succeeded'), ('failed', 'Failed'), ('cancelled', 'Cancelled')], default='pending', max_length=10)),
+                ('exit_code', models.IntegerField(null=True)),
+                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
+                ('ended_at', models.DateTimeField(null=True)),
+                ('log_size', models.BigIntegerField(default=0)),
+            ],
+            options={
+                'ordering': ['number'],
+            },
+        ),
+        migrations.CreateModel(
+            name='Pulse',
+            fields=[
+                ('key', models.CharField(max_length=60, primary_key=True, serialize=False)),
+                ('serial', models.BigIntegerField(default=0)),
+                ('at', models.DateTimeField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Saving',
+            fields=[
+                ('attempt', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='saving', serialize=False, to='jobs.attempt')),
+                ('store', models.CharField(blank=True, max_length=200)),
+                ('store_asked_at', models.DateTimeField(null=True)),
+                ('began', models.BooleanField(default=False)),
+                ('round', models.PositiveIntegerField(default=0)),
+                ('round_open', models.BooleanField(default=False)),
+                ('closed', models.BooleanField(default=False)),
+                ('swept', models.BooleanField(db_index=True, default=False)),
+            ],
+        ),
+        migrations.CreateModel(
             name='Checkpoint',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('number', models.PositiveIntegerField()),
                 ('store', models.CharField(max_length=200)),
                 ('manifest_key', models.CharField(max_length=200)),
+                ('manifest_sha', models.CharField(blank=True, max_length=64)),
                 ('step', models.BigIntegerField(null=True)),
                 ('size', models.BigIntegerField()),
+                ('taken_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('committed_at', models.DateTimeField(default=django.utils.timezone.now)),
+                ('damaged', models.BooleanField(default=False)),
                 ('pruned', models.BooleanField(default=False)),
                 ('attempt', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='checkpoints', to='jobs.attempt')),
             ],
@@ -151,8 +167,13 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('sequence', models.PositiveIntegerField()),
-                ('step', models.BigIntegerField(null=True)),
                 ('changes', models.JSONField()),
+                ('taken_at', models.DateTimeField()),
+                ('hooked', models.BooleanField()),
+                ('step', models.BigIntegerField(null=True)),
+                ('round', models.PositiveIntegerField()),
+                ('final', models.BooleanField()),
+                ('committed', models.BooleanField(default=False)),
                 ('node', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='parts', to='jobs.node')),
             ],
         ),
@@ -244,6 +265,8 @@ class Migration(migrations.Migration):
                 ('store', models.CharField(max_length=200)),
                 ('size', models.BigIntegerField()),
                 ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
+                ('removed', models.BooleanField(default=False)),
+                ('swept', models.BooleanField(default=False)),
                 ('user', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='uploads', to=settings.AUTH_USER_MODEL)),
             ],
         ),
@@ -251,6 +274,24 @@ class Migration(migrations.Migration):
             model_name='command',
             name='upload',
             field=models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='commands', to='jobs.upload'),
+        ),
+        migrations.CreateModel(
+            name='BucketMount',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('destination', models.CharField(max_length=1000)),
+                ('label', models.CharField(max_length=1000)),
+                ('store', models.CharField(max_length=1200)),
+                ('prefix', models.CharField(blank=True, max_length=1000)),
+                ('single', models.BooleanField(default=False)),
+                ('synced', models.BooleanField(default=False)),
+                ('size', models.BigIntegerField(default=0)),
+                ('region', models.CharField(blank=True, max_length=64)),
+                ('command', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='mounts', to='jobs.command')),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(models.F('command'), models.F('destination'), name='one_mount')],
+            },
         ),
         migrations.CreateModel(
             name='LogChunk',

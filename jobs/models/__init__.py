@@ -1,12 +1,14 @@
 from jobs.models.attempts import Attempt, EndReason, LaunchState, Node, Phase, Resource, Stray
-from jobs.models.checkpoints import Checkpoint, CheckpointPart, Upload
+from jobs.models.checkpoints import Checkpoint, CheckpointPart, Saving, Upload
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
+from jobs.models.data import BucketMount
 from jobs.models.policies import FallbackPolicy
 from jobs.models.runs import ENDED, Event, Pulse, Run, State
 
 __all__ = [
     "ENDED",
     "Attempt",
+    "BucketMount",
     "Checkpoint",
     "CheckpointPart",
     "Command",
@@ -22,6 +24,7 @@ __all__ = [
     "Pulse",
     "Resource",
     "Run",
+    "Saving",
     "Stage",
     "State",
     "Stray",

@@ -16,9 +16,12 @@ class Checkpoint(models.Model):
     number = models.PositiveIntegerField()
     store = models.CharField(max_length=200)
     manifest_key = models.CharField(max_length=200)
+    manifest_sha = models.CharField(max_length=64, blank=True)
     step = models.BigIntegerField(null=True)
     size = models.BigIntegerField()
+    taken_at = models.DateTimeField(default=timezone.now)  # when the folder was like this
     committed_at = models.DateTimeField(default=timezone.now)
+    damaged = models.BooleanField(default=False)
     pruned = models.BooleanField(default=False)  # its files are gone; the row stays for the run's history
 
     class Meta:
@@ -26,13 +29,35 @@ class Checkpoint(models.Model):
         constraints = [models.UniqueConstraint("run", "number", name="one_checkpoint_per_number")]
 
 
+class Saving(models.Model):
+    """Where an attempt saves, and how far that has got."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="saving")
+    store = models.CharField(max_length=200, blank=True)  # empty while its region's bucket is being made
+    store_asked_at = models.DateTimeField(null=True)
+    began = models.BooleanField(default=False)  # the checkpoint that it starts from is settled
+    round = models.PositiveIntegerField(default=0)  # goes up to ask every node for its part
+    round_open = models.BooleanField(default=False)
+    closed = models.BooleanField(default=False)  # what its nodes left in the store has been taken in
+    swept = models.BooleanField(default=False, db_index=True)  # its chunks that no checkpoint names are gone
+
+    @property
+    def prefix(self) -> str:
+        return f"checkpoints/{self.attempt.run_id}/{self.attempt.key}/"
+
+
 class CheckpointPart(models.Model):
-    """What one node changed since it restored, kept until the other nodes have reached the same step."""
+    """What one node changed since it restored, kept until a later part of its own is committed."""
 
     node = models.ForeignKey(Node, models.CASCADE, related_name="parts", db_index=False)
     sequence = models.PositiveIntegerField()
-    step = models.BigIntegerField(null=True)
     changes = models.JSONField()  # {"files": [...], "deleted": [...], "chunks": {sha256: key}}
+    taken_at = models.DateTimeField()
+    hooked = models.BooleanField()  # a hook says which step it is of
+    step = models.BigIntegerField(null=True)
+    round = models.PositiveIntegerField()  # the last in which the node said that this is still what it has
+    final = models.BooleanField()
+    committed = models.BooleanField(default=False)
 
     class Meta:
         constraints = [models.UniqueConstraint("node", "sequence", name="one_part")]
@@ -46,3 +71,5 @@ class Upload(models.Model):
     store = models.CharField(max_length=200)
     size = models.BigIntegerField()
     created_at = models.DateTimeField(default=timezone.now)
+    removed = models.BooleanField(default=False)  # no run needed it any more
+    swept = models.BooleanField(default=False)  # and its files are gone

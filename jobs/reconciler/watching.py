@@ -52,11 +52,9 @@ def _succeeded(attempt: Attempt, executions: list[Execution]) -> bool:
 
 
 def _assign(run: Run, attempt: Attempt) -> None:
-    """Once every node has called home, they all get the command and the newest checkpoint."""
+    """Once every node has called home, they all get the command."""
     nodes = list(attempt.nodes.all())
     if all(node.agent_id for node in nodes):
-        attempt.restored = run.checkpoints.filter(pruned=False).last()
-        attempt.save(update_fields=["restored"])
         command = run.commands.get(number=1)
         Execution.objects.bulk_create(Execution(command=command, node=node) for node in nodes)
         run.commands.update(state=CommandState.RUNNING)

@@ -14,7 +14,8 @@ from typing import Any
 
 from skyfare import trees
 from skyfare.agent import files, stopping
-from skyfare.agent.checkpoints import Checkpointer, read_progress
+from skyfare.agent.checkpoints import read_progress
+from skyfare.agent.keeping import Keeper
 from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
 from skyfare.agent.output import Output
@@ -45,7 +46,7 @@ class Command(threading.Thread):
         self._stage = PREPARING
         self._job: subprocess.Popen[bytes] | None = None
         self._done = threading.Event()
-        self._checkpointer = Checkpointer(machine)
+        self._keeper = Keeper(machine, self.path)
 
     def run(self) -> None:
         with contextlib.suppress(Superseded):
@@ -97,14 +98,16 @@ class Command(threading.Thread):
         if "PYTHONPATH" in brief["env"]:
             own["PYTHONPATH"] = brief["env"]["PYTHONPATH"] + os.pathsep + own["PYTHONPATH"]
         self._environment.update(own)
+        self._environment.update({name: str(machine.place(path)) for name, path in brief["folders"].items()})
         if brief["port"]:
             self._environment["SKYFARE_PORT"] = str(_free_port() if machine.is_sandbox else brief["port"])
         machine.workdir.mkdir(exist_ok=True)
         if brief["git"]:
             self._before_job("git", files.CLONE, "Cloning the workdir", files.clone_environment(brief["git"]))
         if brief["upload"]:
-            files.place_upload(machine, brief["upload"])
-        self._checkpointer.restore(brief["checkpoint"])
+            files.place_upload(machine, brief["upload"], self.output.say)
+        machine.alone = brief["alone"]
+        self._keeper.restore(brief["mounts"], self.output.say, self._on_notice)
         if brief["setup"]:
             self._before_job("setup", brief["setup"], "Setup", {})
 
@@ -117,20 +120,19 @@ class Command(threading.Thread):
             raise Ended(f"{doing} failed with status {_status(job)}", _status(job))
 
     def _run_job(self) -> dict[str, Any]:
-        job, checkpointer = self._start("run", self.brief["run"] or "", {}), self._checkpointer
-        checkpointer.leader = job.pid
+        job, keeper = self._start("run", self.brief["run"] or "", {}), self._keeper
         exited = threading.Event()
-        threading.Thread(target=checkpointer.keep_saving, args=(exited,), daemon=True).start()
-        trusted = self._exits(job) or stopping.stop(job, self.machine.deadline or 0, checkpointer)
+        keeper.watch(job.pid, exited)
+        trusted = self._exits(job) or stopping.stop(job, self.machine.deadline or 0, keeper)
         job.wait()
         exited.set()
+        self.ended_at = time.monotonic()
         noticed, status = self.machine.deadline is not None, _status(job)
         # A job that a signal killed may have been half-way through a write.
         if trusted and (status <= 128 or (noticed and status == 128 + signal.SIGTERM)):
-            if checkpointer.is_being_written():
-                stopping.kill(job)
-            while not checkpointer.save() and status == 0:  # a finished job's result is worth waiting for
-                time.sleep(1)
+            problem = keeper.hand_in(succeeded=status == 0)
+            if problem and status == 0 and not noticed:
+                raise Ended(f"The job finished, but its results were not stored. {problem.rstrip('.')}")
         # After a notice, exit status 0 does not mean finished: only the job's own hook can say that.
         complete = status == 0 and read_progress(self.machine).get("complete") is True
         return {"exit_code": status, "interrupted": noticed and not complete}

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from skyfare import trees
 from skyfare.agent.machine import Machine
+from skyfare.meter import Meter
 
 
-def place_upload(machine: Machine, upload: dict[str, Any]) -> None:
+def place_upload(machine: Machine, upload: dict[str, Any], say: Callable[[str], None]) -> None:
+    meter = Meter("Fetching the uploaded files", upload["size"], say)
     for tree in upload["trees"]:
         folder = writable(machine.place(tree["destination"]))
-        trees.restore(folder, tree["files"], lambda sha: machine.link.download(upload["urls"][sha]))
+        trees.restore(folder, tree["files"], meter.counting(trees.fetcher(upload["urls"], machine.link.download)))
 
 
 def writable(folder: Path) -> Path:

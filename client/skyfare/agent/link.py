@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from skyfare.errors import BadInput, NotFound, SkyfareError
-from skyfare.transport import Transport
+from skyfare.transport import Reply, Transport
+from skyfare.trees import PUT_HEADERS
 
 PREFIX = "/agent/v1/"
 STORE_PATIENCE = 20
@@ -23,6 +25,27 @@ class Link:
     def __init__(self, url: str, token: str) -> None:
         self.transport = Transport(url, token)
         self.store = Transport(url, token, patience=STORE_PATIENCE)
+        self._remarked: set[str] = set()
+
+    def ask(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        """One try, for a caller that has other things to do while the server is away."""
+        try:
+            return self.transport.call(method, PREFIX + path, body, **query)
+        except SkyfareError as error:
+            if error.code == "superseded":
+                raise Superseded from None
+            raise
+
+    def is_passing(self, error: Exception) -> bool:
+        """Whether it only says that the server is away, or not ready yet."""
+        return f"Cannot reach {self.transport.url} " in str(error) or getattr(error, "code", "") == "bucket_pending"
+
+    def remark(self, text: str) -> None:
+        """Add a line to the run's history, once."""
+        if text not in self._remarked:
+            with contextlib.suppress(SkyfareError):
+                self.ask("POST", "remarks", {"text": text.encode(errors="replace").decode().replace("\0", "")[:1000]})
+                self._remarked.add(text)
 
     def get(self, path: str, **query: Any) -> Any:
         return _insist(lambda: self.transport.call("GET", PREFIX + path, **query))
@@ -33,11 +56,12 @@ class Link:
     def post_bytes(self, path: str, data: bytes, **query: Any) -> bytes:
         return _insist(lambda: self.transport.send("POST", PREFIX + path, data, **query).body)
 
-    def download(self, url: str) -> bytes:
-        return _insist(lambda: self.transport.send("GET", url).body, url.startswith("/"))
+    def download(self, url: str, headers: dict[str, str] | None = None) -> bytes:
+        return _insist(lambda: self.transport.send("GET", url, None, headers).body, url.startswith("/"))
 
-    def upload(self, url: str, data: bytes) -> None:
-        self.store.send("PUT", url, data, {"x-ms-blob-type": "BlockBlob"})
+    def upload(self, url: str, data: Any) -> Reply:
+        """`data` is bytes, or an iterable of them that has their total as its length."""
+        return self.store.send("PUT", url, data, {**PUT_HEADERS, "Content-Length": str(len(data))})
 
 
 def _insist(call: Callable[[], T], forever: bool = True) -> T:
@@ -50,7 +74,7 @@ def _insist(call: Callable[[], T], forever: bool = True) -> T:
         except SkyfareError as error:
             if error.code == "superseded":
                 raise Superseded from None
-            if not forever and time.monotonic() - started > 300:
+            if (not forever or error.code == "store_trouble") and time.monotonic() - started > 300:
                 raise
             if pause == 0.2:
                 print(f"Waiting for the server: {error}", file=sys.stderr, flush=True)

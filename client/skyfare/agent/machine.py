@@ -22,6 +22,9 @@ class Machine:
         self.notice_file = root / "notice"
         self.progress_file = root / "progress.json"
         self.save_request_file = root / "save-request"
+        self.uploading_file = root / "uploading"  # while it is there, a hook puts off its next periodic save
+        self.alone = True
+        self.save_round = 0  # goes up when the server wants every node's part of a checkpoint
         self.deadline: float | None = None  # on the monotonic clock, once there is a notice
         self.reporting_notice = threading.Lock()  # held until the server has heard of the cloud's notice
         self.notice_file.unlink(missing_ok=True)
@@ -49,4 +52,5 @@ class Machine:
             "SKYFARE_NOTICE_FILE": str(self.notice_file),
             "SKYFARE_PROGRESS_FILE": str(self.progress_file),
             "SKYFARE_SAVE_REQUEST_FILE": str(self.save_request_file),
+            "SKYFARE_UPLOADING_FILE": str(self.uploading_file),
         }

@@ -67,7 +67,7 @@ def _take_orders(machine: Machine, commands: dict[int, Command]) -> None:
         orders = machine.link.get(f"nodes/{machine.rank}/orders", version=version)
         if orders is None:
             continue
-        version = orders["version"]
+        version, machine.save_round = orders["version"], orders["round"]
         if orders["notice"] is not None:
             machine.give_notice(orders["notice"])
         for order in orders["commands"]:

@@ -92,5 +92,4 @@ def being_written(processes: Iterable[Process], folder: Path) -> set[str]:
 def _writable(pid: int, descriptor: str) -> bool:
     lines = Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text().splitlines()
     flags = next(int(line.split()[1], 8) for line in lines if line.startswith("flags:"))
-    # A file opened to append is a log, which is whole at any length and may never be closed.
-    return bool(flags & (os.O_WRONLY | os.O_RDWR)) and not flags & os.O_APPEND
+    return bool(flags & (os.O_WRONLY | os.O_RDWR))

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable
 
 from skyfare.agent import processes
-from skyfare.agent.checkpoints import Checkpointer
+from skyfare.agent.keeping import Keeper
 
 SETTLE_SECONDS = 3  # for a script that watches the notice file, or for the rest of a pipeline
 
 
-def stop(job: subprocess.Popen[bytes], deadline: float, checkpointer: Checkpointer) -> bool:
+def stop(job: subprocess.Popen[bytes], deadline: float, keeper: Keeper) -> bool:
     """Returns whether the checkpoint folder can be trusted afterwards, which it cannot if a write was cut short."""
     notice = deadline - time.monotonic()
     last_moment = deadline - min(15, notice / 5)  # leaves time to upload
@@ -39,7 +39,7 @@ def stop(job: subprocess.Popen[bytes], deadline: float, checkpointer: Checkpoint
     def frozen_between_writes() -> bool:
         processes.send(alive(), signal.SIGSTOP)
         time.sleep(0.02)
-        if checkpointer.is_being_written():
+        if keeper.is_being_written():
             processes.send(alive(), signal.SIGCONT)
             return False
         return True
@@ -47,7 +47,8 @@ def stop(job: subprocess.Popen[bytes], deadline: float, checkpointer: Checkpoint
     while not (quiet := frozen_between_writes()) and time.monotonic() < last_moment:
         time.sleep(0.05)
     if quiet:
-        checkpointer.save()
+        keeper.save(final=True)
+    keeper.writers.doomed = True
     left = alive()
     trapped = any(process.is_shell and process.catches_term for process in left)
     processes.send([each for each in left if each.pid not in told], signal.SIGTERM)

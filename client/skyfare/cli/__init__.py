@@ -20,6 +20,7 @@ COMMANDS = {
     "wait": ("runs:wait", "wait for a run to end"),
     "cancel": ("runs:cancel", "cancel a run"),
     "retry": ("runs:retry", "take an ended run on from its checkpoint"),
+    "download": ("download:download", "fetch a run's last checkpoint and outputs"),
     "offers": ("offers:offers", "list current prices"),
     "cost-report": ("costs:cost_report", "show spend, billed and still accrued"),
     "relabel": ("costs:relabel", "move a run's cost to another team, experiment or model family"),

@@ -101,11 +101,18 @@ class Session:
             self._report()
         request, self._request = self._request, _mtime("SKYFARE_SAVE_REQUEST_FILE")
         notice = self.signalled or _mtime("SKYFARE_NOTICE_FILE") is not None
-        save, self.stopping = self.team.any([self._on_schedule() or request != self._request, notice])
+        # A timed save waits for the last one's upload, or nodes might never upload the same step.
+        votes = [
+            self._on_count() or request != self._request,
+            self._on_time(),
+            _mtime("SKYFARE_UPLOADING_FILE"),
+            notice,
+        ]
+        asked, timed, uploading, self.stopping = self.team.any([bool(vote) for vote in votes])
         if step == self.saved_step:
             self.exit_if_stopping()
             return False
-        return save or self.stopping
+        return asked or (timed and not uploading) or self.stopping
 
     def save(self, write: Callable[[Path], dict[str, Any]], began: float | None = None) -> None:
         """Have `write` fill a folder and return this rank's note. A save that fails leaves the last one in place."""
@@ -172,9 +179,13 @@ class Session:
     def _on_sigterm(self, *_: Any) -> None:
         self.signalled = True
 
-    def _on_schedule(self) -> bool:
-        if self.every_steps and self.step // self.every_steps > (self.saved_step or 0) // self.every_steps:
-            return not self._save_error or self.step % self.every_steps == 0
+    def _on_count(self) -> bool:
+        every = self.every_steps
+        if not every or (self._save_error and self.step % every):
+            return False
+        return self.step // every > (self.saved_step or 0) // every
+
+    def _on_time(self) -> bool:
         if self.every_steps and not self.every_seconds:
             return False
         period = self.every_seconds or interval(self._save_seconds, _number("SKYFARE_RECLAIMS_PER_HOUR") or 0)

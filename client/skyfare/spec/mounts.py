@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field
 from skyfare.spec.base import Part, Text, lower, upper
 
 WORKDIR = "~/sky_workdir"
+DATASET = "~/skyfare_dataset"
+OUTPUTS = "~/skyfare_outputs"
 
 
 def is_remote(source: str) -> bool:

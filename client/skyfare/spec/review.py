@@ -6,7 +6,7 @@ from pathlib import Path
 from skyfare import gpus
 from skyfare.errors import BadInput
 from skyfare.spec.base import did_you_mean
-from skyfare.spec.mounts import WORKDIR, is_remote
+from skyfare.spec.mounts import DATASET, WORKDIR, is_remote
 from skyfare.spec.resources import CLOUDS, Candidate
 from skyfare.spec.task import Task
 
@@ -99,6 +99,8 @@ def local_sources(task: Task) -> Iterator[tuple[str, str, Path]]:
     task = task.expanded()
     if isinstance(task.workdir, str):
         yield "workdir", WORKDIR, Path(task.workdir).expanduser()
+    if task.dataset and not is_remote(task.dataset.uri):
+        yield "dataset", DATASET, Path(task.dataset.uri).expanduser()
     for destination, mount in task.file_mounts.items():
         for source in mount.local_sources:
             path = Path(source).expanduser()

@@ -1,0 +1,94 @@
+"""Hashes files and sends the chunks that the store lacks, several at a time and a few in memory."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from skyfare.agent.link import Link
+from skyfare.agent.snapshots import Moving
+from skyfare.errors import Forbidden
+from skyfare.trees import CHUNK_BYTES
+
+UPLOADERS = 6
+FEWEST_SLOTS, MOST_SLOTS = 32, 4096
+
+
+class Uploader:
+    def __init__(self, link: Link, rank: int) -> None:
+        self.link, self.rank = link, rank
+        self.restored: set[str] = set()  # the server keeps these for as long as this attempt lasts
+        self.keys: dict[str, str] = {}  # sha256: where we put it
+        self.mailbox = ""  # a URL for our part of a checkpoint, for when the server is away
+        self._slots: list[dict[str, str]] = []
+        self._lock = threading.Lock()
+
+    def send(self, files: dict[str, tuple[Path, int]]) -> dict[str, list[str]]:
+        """From each file's source and size to the hashes of its chunks, all of them in the store."""
+        pieces = [(path, offset) for path, (_, size) in files.items() for offset in range(0, size, CHUNK_BYTES)]
+        claimed: set[str] = set()
+        failed = threading.Event()
+
+        def send_piece(piece: tuple[str, int]) -> str:
+            if failed.is_set():
+                return ""
+            try:
+                data = _read(*files[piece[0]], piece[1])
+                sha = hashlib.sha256(data).hexdigest()
+                with self._lock:
+                    new = sha not in self.restored and sha not in self.keys and sha not in claimed
+                    claimed.add(sha)
+                if new:
+                    self.keys[sha] = self._put(data, len(pieces))
+                return sha
+            except BaseException:
+                failed.set()
+                raise
+
+        chunks: dict[str, list[str]] = {path: [] for path in files}
+        with ThreadPoolExecutor(UPLOADERS) as pool:
+            for (path, _), sha in zip(pieces, pool.map(send_piece, pieces)):
+                chunks[path].append(sha)
+        return chunks
+
+    def stock(self, count: int) -> None:
+        """Have signed URLs in hand for this many chunks, in case the server is away at the next save."""
+        count = min(max(count, FEWEST_SLOTS // 2), MOST_SLOTS)
+        if len(self._slots) < count:
+            self._fetch_slots(2 * count - len(self._slots))
+
+    def _put(self, data: bytes, expected: int) -> str:
+        slot = self._slot(expected)
+        try:
+            self.link.upload(slot["url"], data)
+        except Forbidden:  # signed URLs die early with the temporary key that signed them
+            with self._lock:
+                self._slots = []
+            slot = self._slot(expected)
+            self.link.upload(slot["url"], data)
+        return slot["key"]
+
+    def _slot(self, expected: int) -> dict[str, str]:
+        with self._lock:
+            if not self._slots:
+                self._fetch_slots(max(expected, FEWEST_SLOTS))
+            return self._slots.pop(0)
+
+    def _fetch_slots(self, count: int) -> None:
+        reply = self.link.ask("GET", f"nodes/{self.rank}/checkpoint-slots", count=min(count, MOST_SLOTS))
+        self._slots, self.mailbox = self._slots + reply["slots"], reply["mailbox"]
+
+
+def _read(source: Path, size: int, offset: int) -> bytes:
+    wanted = min(CHUNK_BYTES, size - offset)
+    try:
+        with source.open("rb") as file:
+            file.seek(offset)
+            data = file.read(wanted)
+    except FileNotFoundError:
+        raise Moving from None
+    if len(data) != wanted:
+        raise Moving
+    return data

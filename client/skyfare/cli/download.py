@@ -1,0 +1,19 @@
+from argparse import ArgumentParser, Namespace
+
+from skyfare import api
+from skyfare.cli import output
+from skyfare.meter import size_text
+
+
+def download(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    parser.add_argument("folder", nargs="?", help="a new or empty folder; by default, one named after the run")
+    parser.set_defaults(act=_download)
+
+
+def _download(asked: Namespace) -> None:
+    got = api.get(asked.run).download(asked.folder, say=output.warn)
+    checkpoint = got["checkpoint"] or {}
+    step = "" if checkpoint.get("step") is None else f" (step {checkpoint['step']})"
+    what = f"checkpoint {checkpoint['number']}{step}" if checkpoint else "the outputs"
+    output.show(got, f"Fetched {what} into {got['folder']}: {size_text(got['size'])} in {got['files']} file(s).")
