@@ -8,7 +8,7 @@ from accounts.access import signed_in
 from accounts.admin import ReadOnlyAdmin
 from accounts.models import audit
 from jobs import runs
-from jobs.models import FallbackPolicy, Run, Stray
+from jobs.models import FallbackPolicy, IdlePolicy, Run, Stray
 from jobs.reconciler.scheduling import send, wake_waiting
 
 
@@ -20,6 +20,11 @@ class FallbackPolicyAdmin(admin.ModelAdmin):
     def save_related(self, *args: Any, **kwargs: Any) -> None:
         super().save_related(*args, **kwargs)
         wake_waiting()
+
+
+@admin.register(IdlePolicy)
+class IdlePolicyAdmin(admin.ModelAdmin):
+    list_display = ["__str__", "minutes", "stop"]
 
 
 @admin.register(Run)

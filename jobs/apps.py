@@ -6,10 +6,12 @@ class JobsConfig(AppConfig):
     name = "jobs"
 
     def ready(self) -> None:
+        from jobs import activity, extensions, moves
         from jobs.models.policies import seed_policies
         from jobs.reconciler import scheduling
         from pricing import polling
 
+        extensions.run_describers.extend([activity.describe, moves.describe])
         post_migrate.connect(seed_policies, sender=self)
         polling.polled.connect(scheduling.wake_waiting)
         polling.wanted_sources.append(scheduling.wanted_offers)

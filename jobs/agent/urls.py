@@ -1,6 +1,6 @@
 from django.urls import path
 
-from jobs.agent import storage, views
+from jobs.agent import activity, storage, views
 
 MOUNT = "nodes/<int:rank>/commands/<int:number>/mounts/<int:mount>"
 
@@ -16,6 +16,7 @@ urlpatterns = [
     path("nodes/<int:rank>/commands/<int:number>", views.brief),
     path("nodes/<int:rank>/commands/<int:number>/report", views.report),
     path("nodes/<int:rank>/commands/<int:number>/log", views.log),
+    path("nodes/<int:rank>/commands/<int:number>/activity", activity.report),
     path(MOUNT, storage.listing),
     path(f"{MOUNT}/uploads", storage.upload),
     path(f"{MOUNT}/joins", storage.join),

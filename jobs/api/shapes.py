@@ -78,6 +78,11 @@ class RunJson(serializers.Serializer):
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
     attempts = AttemptJson(many=True)
+    moves = serializers.ListField(child=serializers.DictField())
+    checkpoint = serializers.DictField(allow_null=True)
+    progress = serializers.DictField(allow_null=True)
+    gpus = serializers.ListField(child=serializers.DictField())
+    flag = serializers.CharField(allow_null=True)
     cost = serializers.DictField()
 
 

@@ -1,4 +1,5 @@
 import accounts.fields
+import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
 import uuid
@@ -18,6 +19,19 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name='Execution',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('stage', models.PositiveSmallIntegerField(choices=[(0, 'Assigned'), (1, 'Preparing'), (2, 'Ready'), (3, 'Running'), (4, 'Exited')], default=0)),
+                ('exit_code', models.IntegerField(null=True)),
+                ('exited_at', models.DateTimeField(null=True)),
+                ('interrupted', models.BooleanField(default=False)),
+                ('failure', models.TextField(blank=True)),
+                ('progress', models.JSONField(default=dict)),
+                ('log_offset', models.BigIntegerField(default=0)),
+            ],
+        ),
         migrations.CreateModel(
             name='Attempt',
             fields=[
@@ -83,6 +97,16 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='Activity',
+            fields=[
+                ('execution', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='activity', serialize=False, to='jobs.execution')),
+                ('gpus', models.JSONField(default=list)),
+                ('idle_seconds', models.FloatField(null=True)),
+                ('stalled_seconds', models.FloatField(null=True)),
+                ('flag', models.CharField(blank=True, max_length=200)),
+            ],
+        ),
+        migrations.CreateModel(
             name='Saving',
             fields=[
                 ('attempt', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='saving', serialize=False, to='jobs.attempt')),
@@ -120,6 +144,11 @@ class Migration(migrations.Migration):
             name='restored',
             field=models.ForeignKey(null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='jobs.checkpoint'),
         ),
+        migrations.AddField(
+            model_name='execution',
+            name='command',
+            field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='executions', to='jobs.command'),
+        ),
         migrations.CreateModel(
             name='FallbackPolicy',
             fields=[
@@ -131,6 +160,18 @@ class Migration(migrations.Migration):
             ],
             options={
                 'verbose_name_plural': 'fallback policies',
+            },
+        ),
+        migrations.CreateModel(
+            name='IdlePolicy',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('minutes', models.FloatField(default=30, help_text='It is flagged after this.', validators=[django.core.validators.MinValueValidator(1)])),
+                ('stop', models.BooleanField(default=False, help_text='Also save its checkpoint and stop it.')),
+                ('team', models.OneToOneField(blank=True, help_text='Empty: all other teams.', null=True, on_delete=django.db.models.deletion.CASCADE, to='accounts.team')),
+            ],
+            options={
+                'verbose_name_plural': 'idle policies',
             },
         ),
         migrations.CreateModel(
@@ -147,20 +188,10 @@ class Migration(migrations.Migration):
                 'ordering': ['rank'],
             },
         ),
-        migrations.CreateModel(
-            name='Execution',
-            fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('stage', models.PositiveSmallIntegerField(choices=[(0, 'Assigned'), (1, 'Preparing'), (2, 'Ready'), (3, 'Running'), (4, 'Exited')], default=0)),
-                ('exit_code', models.IntegerField(null=True)),
-                ('exited_at', models.DateTimeField(null=True)),
-                ('interrupted', models.BooleanField(default=False)),
-                ('failure', models.TextField(blank=True)),
-                ('progress', models.JSONField(default=dict)),
-                ('log_offset', models.BigIntegerField(default=0)),
-                ('command', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='executions', to='jobs.command')),
-                ('node', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='executions', to='jobs.node')),
-            ],
+        migrations.AddField(
+            model_name='execution',
+            name='node',
+            field=models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='executions', to='jobs.node'),
         ),
         migrations.CreateModel(
             name='CheckpointPart',

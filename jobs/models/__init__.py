@@ -1,3 +1,4 @@
+from jobs.models.activity import Activity, IdlePolicy
 from jobs.models.attempts import Attempt, EndReason, LaunchState, Node, Phase, Resource, Stray
 from jobs.models.checkpoints import Checkpoint, CheckpointPart, Saving, Upload
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
@@ -7,6 +8,7 @@ from jobs.models.runs import ENDED, Event, Pulse, Run, State
 
 __all__ = [
     "ENDED",
+    "Activity",
     "Attempt",
     "BucketMount",
     "Checkpoint",
@@ -17,6 +19,7 @@ __all__ = [
     "Event",
     "Execution",
     "FallbackPolicy",
+    "IdlePolicy",
     "LaunchState",
     "LogChunk",
     "Node",

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from jobs import pulses
+from jobs import moves, pulses
 from jobs.models import Attempt, CommandState, EndReason, Execution, LaunchState, Phase, Run, Stage, State
 from jobs.reconciler.ending import STOP_SECONDS, at_work, finish, leave, release
 from jobs.reconciler.scheduling import wake_cloud
@@ -35,6 +35,7 @@ def watch_live(run: Run, attempt: Attempt, now: datetime) -> None:
     if began and run.state == State.STARTING:
         resumed = f", resumed from checkpoint {attempt.restored.number}" if attempt.restored else ""
         move(run, State.RUNNING, f"Running on {attempt.place}{resumed}.")
+        moves.announce(run, attempt)
     failures = [each for each in executions if each.stage == Stage.EXITED and (each.exit_code or each.interrupted)]
     if failures:
         _judge(run, attempt, min(failures, key=lambda each: each.exited_at or now), now)

@@ -13,7 +13,7 @@ import traceback
 from typing import Any
 
 from skyfare import trees
-from skyfare.agent import files, stopping
+from skyfare.agent import activity, files, stopping
 from skyfare.agent.checkpoints import read_progress
 from skyfare.agent.keeping import Keeper
 from skyfare.agent.link import Superseded
@@ -123,6 +123,7 @@ class Command(threading.Thread):
         job, keeper = self._start("run", self.brief["run"] or "", {}), self._keeper
         exited = threading.Event()
         keeper.watch(job.pid, exited)
+        threading.Thread(target=activity.watch, args=(self.machine, self.path, exited), daemon=True).start()
         trusted = self._exits(job) or stopping.stop(job, self.machine.deadline or 0, keeper)
         job.wait()
         exited.set()

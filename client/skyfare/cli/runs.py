@@ -4,6 +4,7 @@ from typing import Any
 
 from skyfare import api
 from skyfare.cli import output
+from skyfare.cli.activity import activity_lines
 from skyfare.cli.output import dollars, span, table
 
 EXIT_STATUS = {"succeeded": 0, "failed": 100, "cancelled": 103}
@@ -60,7 +61,7 @@ def _accrued(run: dict[str, Any]) -> str:
 
 
 def show_run(run: dict[str, Any]) -> None:
-    lines = [f"{run['name']}: {run['state']}. {run['reason']}"]
+    lines = [f"{run['name']}: {run['state']}. {run['reason']}", *activity_lines(run)]
     if run["attempts"] and not output.as_json:
         header = ("#", "PROVIDER", "INSTANCE", "ZONE", "MARKET", "DURATION", "ACCRUED", "BILLED", "$/GPU-HOUR", "ENDED")
         rows = [

@@ -62,6 +62,7 @@ class Limits(Part):
     max_price_per_hour: Money | None = None
     max_cost: Money | None = None
     max_duration: Duration | None = None
+    max_idle: Duration | None = None  # of idle GPUs, or of a step that stands still
 
 
 class Task(Part):

@@ -1,0 +1,31 @@
+"""What `skyfare status RUN` says of a run's progress, GPUs, checkpoint and moves."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from skyfare.cli.output import dollars
+from skyfare.meter import size_text, time_text
+
+
+def activity_lines(run: dict[str, Any]) -> Iterator[str]:
+    if run["flag"]:
+        yield f"Flagged: {run['flag']}"
+    if progress := run["progress"]:
+        yield f"Step {progress['step']:,}" + (f" of {progress['total_steps']:,}." if progress["total_steps"] else ".")
+    for node in sorted({gpu["node"] for gpu in run["gpus"]}):
+        yield f"GPUs of node {node}: " + ", ".join(_gpu(gpu) for gpu in run["gpus"] if gpu["node"] == node)
+    if last := run["checkpoint"]:
+        step = "" if last["step"] is None else f"step {last['step']:,}, "
+        yield f"Last checkpoint: {last['number']} ({step}{size_text(last['size'])})."
+    for move in run["moves"]:
+        start = "the beginning" if move["checkpoint"] is None else f"checkpoint {move['checkpoint']}"
+        lost = f"{time_text(move['seconds_lost'])} and {dollars(move['money_lost'])}"
+        yield f"Moved from {move['from']} to {move['to']} ({move['end_reason']}), from {start}: lost {lost}."
+
+
+def _gpu(gpu: dict[str, Any]) -> str:
+    busy = "?" if gpu["utilization"] is None else gpu["utilization"]
+    known = gpu["memory_used_mib"] is not None and gpu["memory_total_mib"]
+    return f"{busy}%" + (
+        f" {gpu['memory_used_mib'] / 1024:.0f}/{gpu['memory_total_mib'] / 1024:.0f} GiB" if known else ""
+    )

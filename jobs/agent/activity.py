@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from django.http import HttpRequest
+from pydantic import BaseModel, Field
+
+from jobs import activity
+from jobs.agent.messages import Small
+from jobs.agent.views import endpoint, execution_of
+from jobs.models import Attempt
+from jobs.reconciler.scheduling import heartbeat_seconds
+from jobs.states import locked
+
+Seconds = Annotated[float, Field(ge=0, le=10**9)]
+
+
+class Gpu(BaseModel):
+    utilization: Small | None
+    memory_used_mib: Small | None
+    memory_total_mib: Small | None
+
+
+class Said(BaseModel):
+    gpus: list[Gpu] = Field(max_length=64)
+    idle_seconds: Seconds | None
+    stalled_seconds: Seconds | None
+
+
+@endpoint("POST")
+def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, float]:
+    said = Said.model_validate_json(request.body).model_dump()
+    with locked(attempt.run_id) as run:
+        activity.record(run, execution_of(attempt, rank, number), said)
+    return {"again_in": heartbeat_seconds()}

@@ -1,0 +1,29 @@
+from django.core.validators import MinValueValidator
+from django.db import models
+
+from accounts.models import Team
+from jobs.models.commands import Execution
+
+
+class Activity(models.Model):
+    """A node's latest word on whether its job is getting anywhere. It keeps the time, so our absence adds none."""
+
+    execution = models.OneToOneField(Execution, models.CASCADE, primary_key=True, related_name="activity")
+    gpus = models.JSONField(default=list)  # [{"utilization", "memory_used_mib", "memory_total_mib"}]
+    idle_seconds = models.FloatField(null=True)  # since any GPU worked; None with no GPU to ask
+    stalled_seconds = models.FloatField(null=True)  # since the step changed; None with no hook
+    flag = models.CharField(max_length=200, blank=True)
+
+
+class IdlePolicy(models.Model):
+    """What becomes of a run whose GPUs sit idle or whose steps stand still."""
+
+    team = models.OneToOneField(Team, models.CASCADE, null=True, blank=True, help_text="Empty: all other teams.")
+    minutes = models.FloatField(default=30, validators=[MinValueValidator(1)], help_text="It is flagged after this.")
+    stop = models.BooleanField(default=False, help_text="Also save its checkpoint and stop it.")
+
+    class Meta:
+        verbose_name_plural = "idle policies"
+
+    def __str__(self) -> str:
+        return f"Idle policy for {self.team or 'all teams'}"
