@@ -22,8 +22,8 @@ HEADINGS = {400: "That will not do", 403: "Not allowed", 404: "Not found", 409: 
 def api_error(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        field = ".".join(map(str, first["loc"]))
-        error = BadInput(f"{field}: {first['msg']}", field=field)
+        path = ".".join(map(str, first["loc"]))
+        error = BadInput(f"{path}: {first['msg']}", field=path)
     if isinstance(error, SkyfareError):
         return Response(error.as_json(), error.http_status)
     response = exception_handler(error, context)

@@ -50,7 +50,7 @@ def list_offers(request: Request) -> Response:
             raise BadInput(f"Unknown GPU {wanted.name}. The nearest known ones: {nearest}.", field="gpus")
         found = found.filter(offers.with_gpus(wanted))
         if ":" in text and text.rpartition(":")[2].strip().isdigit():
-            found = found.filter(count=wanted.count)
+            found = found.filter(count=int(wanted.count))
     return Response(
         [{**offers.offer_json(each, simulated, each.seen_at), "available": each.available} for each in found]
-    )  # type: ignore[attr-defined]
+    )

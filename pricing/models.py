@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any
 
 from django.db import models
@@ -42,6 +43,8 @@ class Offer(models.Model):
     obtainability = models.FloatField(null=True)
     reclaims_per_hour = models.FloatField(null=True)
     blocked = models.TextField(blank=True)
+
+    seen_at: datetime  # its sighting's, on the rows of pricing.offers.current
 
     class Meta:
         constraints = [

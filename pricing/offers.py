@@ -111,7 +111,7 @@ def why_none(task: Task, simulated: bool) -> str:
 
 
 def iso(moment: datetime | None) -> str | None:
-    return moment and re.sub(r"\+00:00$", "Z", moment.isoformat())
+    return re.sub(r"\+00:00$", "Z", moment.isoformat()) if moment else None
 
 
 def offer_json(offer: Offer, simulated: bool, seen_at: datetime, price: Decimal | None = None) -> dict[str, Any]:

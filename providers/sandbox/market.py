@@ -16,7 +16,7 @@ from skyfare.errors import BadInput
 COLUMNS = ("provider", "zone", "instance_type", "accelerator", "count", "market", "price_per_hour", "available")
 
 # Each cloud's zones, with how much dearer each is than the first, which never sells out.
-ZONES = {
+ZONES: dict[str, dict[str, float]] = {
     "aws": {"us-east-1a": 1, "us-west-2b": 1.28, "eu-west-1a": 1.4},
     "gcp": {"us-central1-a": 1, "us-east1-b": 1.3, "europe-west4-a": 1.42},
     "azure": {"eastus": 1, "westus2": 1.26, "westeurope": 1.38},

@@ -166,7 +166,7 @@ class Command(threading.Thread):
         return self.machine.deadline is not None
 
     def _keep_server_told(self) -> None:
-        offset, stage, progress, progress_at = self.brief["log_offset"], ASSIGNED, {}, 0.0
+        offset, stage, progress, progress_at = self.brief["log_offset"], ASSIGNED, dict[str, Any](), 0.0
         with contextlib.suppress(Superseded):
             while True:
                 last = self._done.is_set()

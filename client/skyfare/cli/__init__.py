@@ -61,9 +61,11 @@ def _dispatch(words: list[str]) -> int | None:
     if not words or words[0] in ("-h", "--help", "help"):
         lines = "\n".join(f"  {name:13}{summary}" for name, (_, summary) in COMMANDS.items())
         usage = f"usage: skyfare COMMAND [--json] [--help] ...\n\n{lines}"
-        return output.show({name: summary for name, (_, summary) in COMMANDS.items()}, usage)
+        output.show({name: summary for name, (_, summary) in COMMANDS.items()}, usage)
+        return 0
     if words[0] in ("-v", "--version"):
-        return output.show({"version": __version__}, f"skyfare {__version__}")
+        output.show({"version": __version__}, f"skyfare {__version__}")
+        return 0
     if words[0] not in COMMANDS:
         import difflib
 

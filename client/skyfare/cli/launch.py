@@ -62,7 +62,8 @@ def _launch(asked: Namespace) -> int | None:
         check_locally(task, asked)
         if asked.dry_run:
             quote = api.quote(task, **where)
-            return output.show(quote, quote_text(quote) + ("" if selected(quote) else f"\n{quote['reason']}"))
+            output.show(quote, quote_text(quote) + ("" if selected(quote) else f"\n{quote['reason']}"))
+            return 0
         if asking:
             confirm(api.quote(task, **where), asked)
         run = api.launch(task, **where)

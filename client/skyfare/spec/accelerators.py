@@ -1,7 +1,8 @@
 """SkyPilot's ways to name GPUs."""
 
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from skyfare import gpus
 from skyfare.spec import units
@@ -9,7 +10,8 @@ from skyfare.spec import units
 Written = str | list[str] | dict[str, None]  # one; in order of preference; any of
 
 
-class Accelerator(NamedTuple):
+@dataclass(frozen=True, order=True)
+class Accelerator:
     name: str  # ours where we know the card, else as written; or a memory form such as `nvidia:80GB+`
     count: float
 

@@ -77,7 +77,7 @@ class Part(BaseModel):
             return data
         checked = {}
         for written, value in data.items():
-            key = cls.RENAMED.get(written, written)
+            key: str = cls.RENAMED.get(written) or written
             if key != written and key in data:
                 refuse(f"This is another name for `{key}`. Keep one of the two.", written)
             if key not in cls.model_fields:

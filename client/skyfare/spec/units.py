@@ -33,7 +33,7 @@ def moment(text: str, start: datetime) -> datetime:
 
 def spoken(seconds: float) -> str:
     """A duration in its two largest units."""
-    left, parts = round(seconds), []
+    left, parts = round(seconds), list[str]()
     for unit in "dhms":
         count, left = divmod(left, SECONDS[unit])
         if count or parts:

@@ -1,0 +1,28 @@
+import os
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skyfare.agent.output import Masker, Output
+
+SECRET = "abcabd"
+
+
+@given(st.lists(st.sampled_from(["a", "ab", "abc", "d", "\n", SECRET])).map("".join), st.integers(1, 7))
+def test_a_secret_is_masked_wherever_the_stream_is_cut(text, size):
+    masker, data = Masker([SECRET]), text.encode()
+    pieces = [masker.feed(data[at : at + size]) for at in range(0, len(data), size)]
+    assert b"".join([*pieces, masker.feed(b"", last=True)]) == data.replace(SECRET.encode(), b"***")
+
+
+def test_output_is_kept_whole_until_it_is_taken(tmp_path):
+    output = Output(tmp_path / "spool", 100, "(node 1) ", [])
+    lines = [b"line %d " % n + b"x" * 200 for n in range(10_000)]
+    with open(os.dup(output.pipe), "wb") as pipe:
+        pipe.write(b"\n".join(lines))
+    output.close()
+    taken = b""
+    while piece := output.after(100 + len(taken)):
+        assert piece.endswith(b"\n")
+        taken += piece
+    assert taken.splitlines() == [b"(node 1) " + line for line in lines]

@@ -1,0 +1,104 @@
+"""The states, logs and accrual of a run, with no process behind it."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+import time_machine
+from django.utils import timezone
+
+from accounts.models import User
+from jobs import logs, pulses
+from jobs.accrual import accrue
+from jobs.models import Execution, LaunchState, LogChunk, Phase, State
+from jobs.reconciler import inspecting, machines
+from jobs.states import IllegalMove, move
+from jobs.submission import Submission, submit
+from pricing.polling import replace_offers
+from providers.base import Listing, Machine
+from providers.registry import sandbox_account
+from skyfare.spec import Task
+
+pytestmark = pytest.mark.django_db
+EVENING = datetime(2027, 3, 1, 23, tzinfo=UTC)
+
+
+def market(price):
+    replace_offers(sandbox_account(), [Listing("aws", "r", "z", "m", "on-demand", Decimal(price), "T4", 1)])
+
+
+class RunningCloud:
+    settle_seconds = 0
+
+    def launch(self, _):
+        return [Machine("m", "running")]
+
+    machines = launch
+
+
+@pytest.fixture
+def clock():
+    with time_machine.travel(EVENING, tick=False) as clock:
+        yield clock
+
+
+@pytest.fixture
+def attempt(clock, monkeypatch):
+    monkeypatch.setattr(machines, "provider_for", lambda _: RunningCloud())
+    market("1")
+    run = submit(User.objects.create_superuser("root"), Submission(Task(run="true", resources={"gpus": "T4"})))
+    machines.tend(run.attempts.get().pk)
+    return run.attempts.get(launch=LaunchState.GRANTED)
+
+
+def test_accrual_follows_the_prices_in_force_and_is_split_at_midnight(attempt, clock):
+    clock.shift(timedelta(minutes=30))
+    market("3")
+    clock.shift(timedelta(minutes=90))
+    accrue(attempt, timezone.now())
+    accrue(attempt, timezone.now())
+    assert attempt.accrued == Decimal("0.50") + Decimal("4.50")
+    assert [day.accrued for day in attempt.cost.days.order_by("day")] == [2, 3]
+
+
+def test_silence_counts_only_while_the_server_was_there_to_hear(attempt, clock, settings):
+    def pass_minutes(minutes, web_is_up):
+        for _ in range(minutes):
+            clock.shift(timedelta(minutes=1))
+            if web_is_up:
+                pulses.beat(pulses.WEB)
+            machines.tend(attempt.pk)
+            attempt.refresh_from_db()
+            if attempt.phase != Phase.LIVE:
+                return
+
+    settings.SILENCE_SECONDS = 600
+    clock.shift(timedelta(hours=1))  # nothing of ours ran
+    pass_minutes(1, web_is_up=True)
+    pass_minutes(60, web_is_up=False)
+    pass_minutes(9, web_is_up=True)
+    assert attempt.phase == Phase.LIVE
+    pass_minutes(int(inspecting.ABSENCE.total_seconds() // 60) + 1, web_is_up=True)
+    assert (attempt.phase, attempt.end_reason) == (Phase.RELEASED, "lost")
+
+
+def test_a_move_must_be_legal_and_leaves_an_event(attempt):
+    run = attempt.run
+    with pytest.raises(IllegalMove):
+        move(run, State.RUNNING, "too soon")
+    move(run, State.FAILED, "because")
+    assert run.events.values_list("old", "new", "reason").last() == ("provisioning", "failed", "because")
+    with pytest.raises(IllegalMove):
+        move(run, State.SUCCEEDED, "too late")
+
+
+def test_a_log_sent_twice_is_kept_once_and_reads_the_same_from_the_store(attempt, monkeypatch):
+    monkeypatch.setattr(logs, "SEGMENT_BYTES", 100)
+    command = attempt.run.commands.get()
+    start, execution = command.log_size, Execution.objects.create(command=command, node=attempt.nodes.get())
+    text = b"".join(b"line %d\n" % n for n in range(100))
+    for offset in range(0, len(text), 10):
+        logs.receive(execution.pk, offset, text[offset : offset + 25])
+    logs.archive()
+    assert LogChunk.objects.exclude(key="").count() > 3 and LogChunk.objects.filter(key="").exists()
+    assert b"".join(logs.read(command, start + at, 70) for at in range(0, len(text), 70)) == text
