@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
@@ -19,7 +20,8 @@ STALE_AFTER = timedelta(hours=3)  # catalogs are read hourly, so this forgives t
 HOURS_PER_MONTH = 730
 
 
-class Match(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Match:
     """An offer that answers one of a task's alternatives. Prices are for all nodes together."""
 
     offer: Any  # a row of `current`
