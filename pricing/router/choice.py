@@ -1,103 +1,174 @@
 """The router's one entry point."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 
-from pricing.router.types import Candidate, Decision, Job, Offer, Policy, Progress, Signal
+from pricing.router.costs import Option, weigh, work_left
+from pricing.router.deadlines import Pressure, time_left
+from pricing.router.reasons import Ranking, name, why_none_fits
+from pricing.router.rules import Rules
+from pricing.router.survival import steps
+from pricing.router.types import STEP, Action, Decision, Job, Offer, Policy, Progress, Signal
 
-HOUR = timedelta(hours=1)
-NO_SIGNAL = Signal()
-REFUSAL_HOURS = 1 / 60  # what a refused launch wastes
+MOVE_BELOW = 0.95  # of the present rate, with the move's own costs counted
+SETTLE_RESTARTS = 4  # after a move by choice, the job stays for this many restarts' time
+TIE = 1.005
 
 
 def decide(
     job: Job, offers: Sequence[Offer], signals: Mapping[int, Signal], policy: Policy, progress: Progress, now: datetime
 ) -> Decision:
     """What the job should do now. `signals` is keyed by offer id and may leave offers out."""
-    hours = 1.0 if job.duration is None else max((job.duration - progress.done) / HOUR, 0.0)
-    cost = {offer.id: _expected_cost(job, offer, signals.get(offer.id, NO_SIGNAL), hours) for offer in offers}
-    listed_spot = min(
-        (o.price_per_hour for o in offers if o.market == "spot" and not _outside(o, policy)), default=None
-    )
-    worn_out = policy.max_reclaims is not None and progress.reclaims > policy.max_reclaims
-    waited = now - (progress.waiting_since or now) >= policy.wait
-
-    def bargain(offer: Offer) -> bool:
-        return listed_spot is not None and offer.price_per_hour <= listed_spot
-
-    def forbidden(offer: Offer) -> str:
-        if outside := _outside(offer, policy):
-            return outside
-        if offer.market == "spot" and not job.spot:
-            return "the task asks for on-demand"
-        if offer.market == "spot" and worn_out:
-            return f"the policy gives up spot after {policy.max_reclaims} reclaims"
-        if job.max_price_per_hour is not None and offer.price_per_hour > job.max_price_per_hour:
-            return f"over the limit of ${job.max_price_per_hour:.2f}/hr"
-        if job.max_cost is not None and progress.spent + (cost[offer.id] if job.duration else 0) > job.max_cost:
-            return f"it would pass the cost limit of ${job.max_cost:.2f}"
-        if offer.market == "on-demand" and job.spot and not bargain(offer):
-            if policy.mode != "auto-upgrade":
-                return f"{policy.mode} does not pay for on-demand"
-            if policy.max_premium and listed_spot and offer.price_per_hour / listed_spot > policy.max_premium:
-                return f"over {policy.max_premium:g} times the spot price, the most that the policy pays"
-        return ""
-
-    barred = {offer.id: forbidden(offer) or offer.unavailable for offer in offers}
-    upgrades = [o for o in offers if job.spot and not barred[o.id] and o.market == "on-demand" and not bargain(o)]
-    spot_fits = sum(not why for why in barred.values()) > len(upgrades)
-    if spot_fits or not (waited or worn_out):
-        barred |= {o.id: "on-demand is the fallback for when no spot offer fits" for o in upgrades}
-
-    def order(o: Offer) -> tuple:
-        lost = o.id == progress.reclaimed_from
-        return bool(barred[o.id]), lost, o.rank, cost[o.id], o.price_per_hour, o.provider, o.zone, o.instance_type, o.id
-
-    ranked = sorted(offers, key=order)
-    held = next((o for o in offers if o.id == progress.running_on), None)
-    best = held or (ranked[0] if ranked and not barred[ranked[0].id] else None)
-
-    def reason(offer: Offer) -> str:
-        if offer is held:
-            return "the job is running here"
-        if best is None or barred[offer.id]:
-            return barred[offer.id]
-        if offer is best:
-            return "no spot offer fits" if offer in upgrades else "the lowest expected cost to finish"
-        if offer.id == progress.reclaimed_from:
-            return "it has just reclaimed this run"
-        if offer.rank > best.rank:
-            return "later in the task's order of preference"
-        if offer.price_per_hour < best.price_per_hour:
-            return "its price is lower, but disks, reclaims and refusals make it dearer to finish on"
-        return f"expected to cost ${cost[offer.id] - cost[best.id]:.2f} more"
-
-    candidates = [Candidate(o, cost[o.id], not barred[o.id], o is best, (reason(o),)) for o in ranked]
-    if progress.running_on is not None:
-        return Decision("stay", "the job is running", held, candidates)
-    if best:
-        return Decision("launch", reason(best), best, candidates)
-    why = "no offer matches the task"
-    if ranked:
-        nearest = min(ranked, key=lambda o: (bool(forbidden(o)), o.price_per_hour))
-        why = f"no offer fits; {nearest.provider} {nearest.instance_type} in {nearest.zone}: {barred[nearest.id]}"
-    if (policy.mode == "fail-fast" and waited) or (job.spot and worn_out and policy.mode != "auto-upgrade"):
-        return Decision("stop", why, None, candidates, give_up=True)
-    return Decision("wait", why, None, candidates)
+    choice = _Choice(job, offers, signals, policy, progress, now)
+    return choice.without_machines() if progress.running_on is None else choice.while_running()
 
 
-def _outside(offer: Offer, policy: Policy) -> str:
-    if policy.clouds and offer.provider not in policy.clouds:
-        return f"the policy does not allow {offer.provider}"
-    if policy.regions and offer.region not in policy.regions:
-        return f"the policy does not allow {offer.region}"
-    return ""
+class _Choice:
+    def __init__(
+        self,
+        job: Job,
+        offers: Sequence[Offer],
+        signals: Mapping[int, Signal],
+        policy: Policy,
+        progress: Progress,
+        now: datetime,
+    ) -> None:
+        self.job, self.policy, self.progress, self.now = job, policy, progress, now
+        self.rules = rules = Rules(job, offers, policy, progress)
+        self.options = options = weigh(job, offers, signals, rules, progress, steps(now))
+        self.left = work_left(job, progress)
+        self.held = next((each for each in options if each.offer.id == progress.running_on), None)
+        self.open = [each for each in options if each.open and each is not self.held]
+        self.on_demand = [each for each in self.open if not each.outlook]
+        self.wait_ends = (progress.waiting_since or now) + policy.wait
+        self.patient = (policy.mode == "wait-for-spot" or now < self.wait_ends) and not rules.worn_out
+        self.net_at: datetime | None = None  # when waiting would bring the job down to the safety net
+        self.pressure: Pressure | None = None
+        if job.spot and job.deadline and job.duration is not None:
+            slack, net = time_left(job, progress, now)
+            self.net_at = now + slack - net
+            spot = [each for each in options if each.outlook and not each.objection]
+            fallback = min((each.price for each in options if not (each.outlook or each.objection)), default=0)
+            if slack >= net and any(each.price < fallback for each in spot):
+                self.pressure = Pressure(job, progress, (slack - net) / STEP, spot, fallback, self.held)
+        self.cornered = self.net_at is not None and now > self.net_at
 
+    def without_machines(self) -> Decision:
+        if self.cornered and self.on_demand:
+            self._pass_over((each for each in self.open if each.outlook), "a reclaim would now miss the deadline")
+            return self._answer("launch", "only on-demand is now sure to meet the deadline", self.on_demand)
+        upgrades = [each for each in self.on_demand if each.upgrade]
+        fitting = [each for each in self.open if not each.upgrade]
+        pressure = self.pressure if self.patient and upgrades and len(upgrades) == len(self.on_demand) else None
+        if pressure:
+            bar = pressure.bar(min(upgrades, key=lambda each: each.cost))
+            why = "too dear or too likely to be reclaimed to spend the deadline's slack on"
+            self._pass_over((each for each in fitting if each.rate >= bar), why)
+            fitting = [each for each in fitting if not each.passed_over]
+        if fitting:
+            self._pass_over(upgrades, "on-demand is the fallback for when no spot offer fits")
+            return self._answer("launch", "the lowest expected cost to finish", fitting)
+        if pressure and (probe := self._probe(pressure.work_step)):
+            return probe
+        if upgrades and self.rules.worn_out:
+            return self._answer("launch", "the run has had more reclaims than its policy bears", upgrades)
+        if upgrades and self.policy.mode == "auto-upgrade" and not self.patient:
+            return self._answer("launch", "no spot offer fits, so the policy upgrades to on-demand", upgrades)
+        if pressure and pressure.urge > 0 and self.rules.for_deadline:
+            return self._answer("launch", "spot is scarce, and on-demand now keeps slack for the deadline", upgrades)
+        return self._wait(upgrades)
 
-def _expected_cost(job: Job, offer: Offer, signal: Signal, hours: float) -> Decimal:
-    reclaims = (signal.reclaims_per_hour or 0) * hours if offer.market == "spot" else 0
-    chance = 1 if signal.obtainability is None else max(signal.obtainability, 0.05)
-    launch = job.restart / HOUR + REFUSAL_HOURS * (1 / chance - 1)
-    paid = hours + launch + reclaims * (launch + job.save_every / HOUR / 2)
-    return round((offer.price_per_hour + offer.extras_per_hour) * Decimal(paid), 4)
+    def _wait(self, upgrades: Sequence[Option]) -> Decision:
+        self._pass_over(upgrades, "there is still time to wait for spot")
+        why = why_none_fits(self.options, self.job.spot)
+        fails = self.policy.mode == "fail-fast"
+        if (fails and not self.patient) or (self.rules.worn_out and not self.rules.may_upgrade):
+            return self._answer("stop", why, give_up=True)
+        times = [self.net_at] if upgrades else []
+        if self.patient and self.policy.mode != "wait-for-spot" and (fails or upgrades):
+            times.append(self.wait_ends)
+        if until := min(filter(None, times), default=None):
+            then = "It fails" if fails and until == self.wait_ends else "On-demand takes over"
+            why += f". {then} by {until:%Y-%m-%d %H:%M} UTC"
+        return self._answer("wait", why, review_at=until)
+
+    def while_running(self) -> Decision:
+        held, job, policy, progress = self.held, self.job, self.policy, self.progress
+        if held is None or not job.spot:
+            return self._stay("the task asks not to be interrupted" if held else "its offer is no longer listed")
+        if not progress.movable:
+            return self._stay("the job has no checkpoint to move with")
+        if self.cornered:
+            slack, net = time_left(job, progress, self.now)
+            if held.outlook and self.on_demand and job.restart <= slack - progress.restarting < net - job.restart:
+                self._pass_over((each for each in self.open if each.outlook), "a reclaim would now miss the deadline")
+                return self._answer("launch", "a reclaim would now miss the deadline", self.on_demand)
+            return self._stay("the deadline leaves no time for a move")
+        if not (policy.return_to_spot if held.upgrade else policy.move_to_save):
+            return self._stay(f"the policy does not {'return to spot' if held.upgrade else 'move a job to save money'}")
+
+        rate = held.rate if held.outlook else held.price
+        settling = progress.moved_at is not None and self.now < progress.moved_at + SETTLE_RESTARTS * job.restart
+        better = [
+            each
+            for each in self.open
+            if each.rate < rate * MOVE_BELOW
+            and each.offer.rank <= held.offer.rank
+            and each.offer.id != progress.reclaimed_from
+            and not each.upgrade
+        ]
+        if better and not settling:
+            return self._answer("launch", f"the saving over {name(held.offer)} repays the move", better)
+        if probe := self._probe(rate):
+            return probe
+        resting = held.upgrade and policy.mode == "wait-for-spot" and not (progress.restarting or settling)
+        if resting and self.pressure and self.pressure.can_rest():
+            return self._answer("stop", "the job is far enough ahead of its deadline to wait for spot")
+        return self._stay("the job has only just moved" if better else "no saving would clearly repay a move")
+
+    def _probe(self, rate: float) -> Decision | None:
+        if self.policy.probe and self.pressure and (worth := self.pressure.worth_probing(rate)):
+            return self._answer("probe", "to learn how long its capacity has lasted", worth)
+        return None
+
+    def _stay(self, why: str) -> Decision:
+        self._pass_over(self.open, why)
+        return self._answer("stay", why, [self.held] if self.held else [])
+
+    def _pass_over(self, options: Iterable[Option], why: str) -> None:
+        for option in options:
+            option.passed_over = why
+
+    def _merit(self, option: Option) -> float:
+        """For a step of work. Under a deadline, spot is also charged for the time that it may lose."""
+        return option.rate if option.outlook and self.pressure else option.cost / self.left
+
+    def _order(self, option: Option) -> tuple[bool, int, float, Decimal, float, str, str, str, int]:
+        offer = option.offer
+        lost = offer.id == self.progress.reclaimed_from
+        names = offer.provider, offer.zone, offer.instance_type, offer.id
+        return lost, offer.rank, self._merit(option), offer.price_per_hour, offer.latency_ms, *names
+
+    def _answer(
+        self,
+        action: Action,
+        why: str,
+        chosen: Sequence[Option] = (),
+        give_up: bool = False,
+        review_at: datetime | None = None,
+    ) -> Decision:
+        chosen = sorted(chosen, key=self._order)
+        if action == "launch" and (nearest := self._nearest_equal(chosen)) is not chosen[0]:
+            chosen = [nearest, *(each for each in chosen if each is not nearest)]
+        first = chosen if action in ("launch", "stay") else []
+        ranking = Ranking(self.options, first, self._order, why, self.progress, self.job.duration is not None)
+        return Decision(action, why, ranking, [each.offer for each in chosen], give_up, review_at)
+
+    def _nearest_equal(self, ranked: Sequence[Option]) -> Option:
+        """Ties go to the zone nearest the dataset, but never at a higher price."""
+        best = ranked[0]
+        standing, most = self._order(best)[:2], self._merit(best) * TIE
+        equals = [each for each in ranked if each.price <= best.price and self._merit(each) <= most]
+        equals = [each for each in equals if self._order(each)[:2] == standing]
+        return min(equals, key=lambda each: each.offer.latency_ms)

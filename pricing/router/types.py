@@ -4,26 +4,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from providers.base import Market
 
+if TYPE_CHECKING:
+    from pricing.router.reasons import Ranking
+
 Mode = Literal["fail-fast", "wait-for-spot", "auto-upgrade"]
 Action = Literal["launch", "stay", "wait", "stop", "probe"]
+
+STEP = timedelta(minutes=10)  # the unit of time inside the router
+STEPS_PER_HOUR = 6
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
     spot: bool = True  # False means on-demand only
     duration: timedelta | None = None  # of the work alone, where it is known
+    deadline: datetime | None = None  # it counts only with a duration
     restart: timedelta = timedelta(minutes=6)  # from a launch to the first useful step
-    save_every: timedelta = timedelta(minutes=10)  # the most work that a reclaim can undo
+    refusal: timedelta = timedelta(minutes=1)  # what a refused launch wastes
+    at_risk: timedelta = timedelta(minutes=10)  # the most work that a reclaim can undo
     max_price_per_hour: Decimal | None = None
     max_cost: Decimal | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(NamedTuple):
     """An offer whose hardware suits the job."""
 
     id: int  # the caller's own, unique within one call
@@ -33,37 +40,67 @@ class Offer:
     instance_type: str
     market: Market
     price_per_hour: Decimal
-    extras_per_hour: Decimal = Decimal(0)  # disks and addresses
+    extras_per_hour: Decimal = Decimal(0)  # disks, addresses and the egress of periodic saves
+    dataset_egress: Decimal = Decimal(0)  # for each launch here
+    checkpoint_egress: Decimal = Decimal(0)  # for bringing the latest checkpoint here
+    latency_ms: float = 0  # to the dataset's bucket
     rank: int = 0  # its place in the task's `ordered` list; a lower rank wins at any price
     unavailable: str = ""  # why it cannot be launched now: benched, sold out, no quota
+    ruled_out: str = ""  # why this job may not have it, by a rule of the caller's
 
 
-@dataclass(frozen=True, slots=True)
-class Signal:
-    """What is known of one offer's risk. None means nothing."""
+class Record(NamedTuple):
+    """All that launches, refusals and reclaims have shown about one spot offer. Times are in steps.
+
+    The sums fade with age: the `recent` ones within a day, the others within a week.
+    """
+
+    at: float = 0  # of the last observation, since 1970
+    up: bool = False  # whether it had machines then
+    age: float = 0  # for how long it had been so
+    recent_up: float = 0
+    recent_seen: float = 0
+    recent_drops: float = 0
+    long_up: float = 0
+    long_seen: float = 0
+    long_drops: float = 0
+    wave_cos: float = 0  # the daily wave in its uptime
+    wave_sin: float = 0
+
+
+class Signal(NamedTuple):
+    """What is known of one offer's risk: its cloud's word, where it gave one, and our own record."""
 
     obtainability: float | None = None  # the chance of getting the machines now
     reclaims_per_hour: float | None = None
+    record: Record = Record()
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
     mode: Mode = "wait-for-spot"
     wait: timedelta = timedelta(0)  # for spot, before upgrading or failing
-    max_reclaims: int | None = None  # after this many, spot is given up
-    max_premium: float | None = None  # on-demand may cost this many times the cheapest listed spot offer
+    max_reclaims: int | None = None  # one more, and spot is given up
+    max_premium: Decimal | None = None  # on-demand may cost this many times the cheapest listed spot offer
     clouds: frozenset[str] = frozenset()  # empty allows all
     regions: frozenset[str] = frozenset()
+    upgrade_for_deadline: bool = True
+    return_to_spot: bool = True
+    move_to_save: bool = True
+    probe: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
     done: timedelta = timedelta(0)  # of the job's duration
     spent: Decimal = Decimal(0)
-    running_on: int | None = None  # the id of the offer held now
     waiting_since: datetime | None = None
     reclaims: int = 0
-    reclaimed_from: int | None = None  # the id of the offer that the last attempt lost
+    reclaimed_from: int | None = None  # the id of an offer that has just reclaimed the job
+    running_on: int | None = None  # the id of the offer held now
+    restarting: timedelta = timedelta(0)  # how much of the restart there is still to come
+    movable: bool = False  # it would take its work along
+    moved_at: datetime | None = None  # when it last left an offer by choice
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +116,11 @@ class Candidate:
 class Decision:
     action: Action
     reason: str
-    offer: Offer | None = None  # to launch, stay on or probe
-    candidates: Sequence[Candidate] = ()  # every offer, best first
-    give_up: bool = False  # with `stop`: waiting will not help or is not allowed, so the run fails
+    candidates: "Ranking"  # every offer, best first
+    offers: Sequence[Offer] = ()  # to launch, each if the ones before it refuse; or to probe; or the one to stay on
+    give_up: bool = False  # with `stop`: the run fails. Otherwise it saves, and waits
+    review_at: datetime | None = None  # ask again by then, even if nothing has changed
+
+    @property
+    def offer(self) -> Offer | None:
+        return self.offers[0] if self.offers else None

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -11,7 +10,7 @@ AWS = Offer(1, "aws", "us-east-1", "us-east-1a", "p4d.24xlarge", "spot", Decimal
 GCP = Offer(2, "gcp", "us-central1", "us-central1-a", "a2-highgpu-8g", "spot", Decimal("7.41"))
 AZURE = Offer(3, "azure", "eastus", "eastus", "ND96asr_v4", "on-demand", Decimal("14.09"))
 MARKET = [AWS, GCP, AZURE]
-DRY = [replace(AWS, unavailable="sold out"), replace(GCP, unavailable="sold out"), AZURE]
+DRY = [AWS._replace(unavailable="sold out"), GCP._replace(unavailable="sold out"), AZURE]
 UPGRADE = Policy("auto-upgrade")
 
 
@@ -53,7 +52,7 @@ def test_an_upgrade_waits_as_long_as_the_policy_says():
 
 @pytest.mark.parametrize("mode", ["auto-upgrade", "wait-for-spot", "fail-fast"])
 def test_on_demand_no_dearer_than_spot_competes_under_every_policy(mode):
-    bargain = replace(AZURE, price_per_hour=Decimal("7.41"))
+    bargain = AZURE._replace(price_per_hour=Decimal("7.41"))
     assert ask([*DRY[:2], bargain], policy=Policy(mode)).offer == bargain
 
 
@@ -62,7 +61,7 @@ def test_an_on_demand_task_never_takes_spot():
 
 
 def test_the_order_of_preference_beats_the_price():
-    assert ask([AWS, replace(GCP, rank=1)]).offer == AWS
+    assert ask([AWS, GCP._replace(rank=1)]).offer == AWS
 
 
 def test_limits_hold_during_recovery():

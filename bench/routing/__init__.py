@@ -1,0 +1,1 @@
+"""Routing policies replayed on recorded spot markets. docs/routing.md gives the rules."""

@@ -1,0 +1,119 @@
+"""Why each offer stands where it does, in plain words."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, overload
+
+from pricing.router.costs import Option
+from pricing.router.survival import DAY, LONG
+from pricing.router.types import STEP, Candidate, Offer, Progress
+from skyfare.spec.units import spoken
+
+
+def name(offer: Offer) -> str:
+    return f"{offer.provider} {offer.instance_type} ({offer.market}) in {offer.zone}"
+
+
+def why_none_fits(options: Sequence[Option], spot: bool) -> str:
+    """Names the offer that the job is nearest to having."""
+    if not options:
+        return "no offer matches the task"
+    nearest = min(
+        options,
+        key=lambda each: (bool(each.outlook) != spot, bool(each.objection), each.offer.price_per_hour, each.offer.id),
+    )
+    why = nearest.objection or nearest.offer.unavailable or nearest.passed_over
+    return f"no offer fits; {name(nearest.offer)}: {why.rstrip('.')}"
+
+
+class Ranking(Sequence[Candidate]):
+    """Every offer, best first. Few of 20,000 are ever read, so they are sorted and explained on demand."""
+
+    def __init__(
+        self,
+        options: Sequence[Option],
+        chosen: Sequence[Option],
+        order: Callable[[Option], Any],
+        why: str,
+        progress: Progress,
+        to_finish: bool,
+    ) -> None:
+        self._options, self._chosen, self._order, self._why = options, chosen, order, why
+        self._progress, self._to_finish = progress, to_finish
+
+    @cached_property
+    def _ranked(self) -> list[Option]:
+        chosen = {each.offer.id for each in self._chosen}
+        rest = sorted((each for each in self._options if each.offer.id not in chosen), key=self._order)
+        return [*self._chosen, *sorted(rest, key=lambda each: (not each.open, bool(each.objection)))]
+
+    def offers(self) -> list[Offer]:
+        return [each.offer for each in self._ranked]
+
+    def lacking_capacity(self) -> list[Offer]:
+        return [each.offer for each in self._ranked if each.offer.unavailable and not each.objection]
+
+    def allows_on_demand(self) -> bool:
+        return any(not (each.outlook or each.objection) for each in self._options)
+
+    def __len__(self) -> int:
+        return len(self._options)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    @overload
+    def __getitem__(self, place: int) -> Candidate: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Candidate]: ...
+    def __getitem__(self, place: int | slice) -> Candidate | list[Candidate]:
+        if isinstance(place, slice):
+            return [self._candidate(each) for each in self._ranked[place]]
+        return self._candidate(self._ranked[place])
+
+    def _candidate(self, option: Option) -> Candidate:
+        selected = bool(self._chosen) and option is self._chosen[0]
+        eligible = selected or (option.open and not option.passed_over)
+        reasons = (self._why, *_burdens(option)) if selected else self._against(option)
+        return Candidate(option.offer, round(Decimal(option.cost), 4), eligible, selected, reasons)
+
+    def _against(self, option: Option) -> tuple[str, ...]:
+        offer = option.offer
+        if why := option.objection or offer.unavailable or option.passed_over:
+            return (why.rstrip("."),)
+        if offer.id == self._progress.reclaimed_from:
+            return ("it has just reclaimed this run",)
+        if offer.id == self._progress.running_on:
+            return ("the job is running here",)
+        if not self._chosen:
+            return _burdens(option) or ("it could be launched now",)
+        best = self._chosen[0]
+        if offer.rank > best.offer.rank:
+            return ("later in the task's order of preference",)
+        more, span = option.cost - best.cost, "to finish" if self._to_finish else "for an hour's work"
+        if offer.latency_ms > best.offer.latency_ms and more <= best.cost * 0.005 and option.price >= best.price:
+            return (
+                f"it costs the same, but is {offer.latency_ms - best.offer.latency_ms:.0f} ms farther from the data",
+            )
+        if more < -0.005:
+            return ("it could lose more time than the deadline makes worthwhile", *_burdens(option))
+        gap = f"${more:,.2f} more" if more >= 0.005 else "no less"
+        extras = [f"disks, addresses and saves add ${offer.extras_per_hour:,.2f}/hr"]
+        dearer = offer.extras_per_hour - best.offer.extras_per_hour >= Decimal("0.01")
+        return (f"expected to cost {gap} {span}", *extras * dearer, *_burdens(option))
+
+
+def _burdens(option: Option) -> tuple[str, ...]:
+    """What it costs beyond its price."""
+    found = []
+    if option.dataset >= 0.005:
+        found.append(f"reading the dataset from here costs ${option.dataset:,.2f} in egress")
+    if option.checkpoint >= 0.005:
+        found.append(f"bringing the checkpoint here costs ${option.checkpoint:,.2f} in egress")
+    if (view := option.outlook) and (view.known_hazard > 0.001 or view.since < LONG):
+        life = spoken(round(min(option.life, 7 * DAY), 1) * STEP.total_seconds())
+        found.append(f"restarts and reclaims add {option.paid / option.kept - 1:.0%} (even odds of lasting {life})")
+    if view and view.chance < 0.4:
+        found.append(f"the chance of getting machines is {view.chance:.0%}")
+    return tuple(found)

@@ -1,0 +1,100 @@
+"""How long a spot offer's machines are likely to last, learnt from what launches, refusals and reclaims show.
+
+Capacity comes in spells. Most end within the hour, and one that has lasted tends to go on, so the chance of lasting t
+more steps is taken as life / (life + t), where `life` is the median and grows with the spell's age.
+"""
+
+from datetime import datetime
+from math import cos, exp, log, pi, sin
+from typing import NamedTuple
+
+from pricing.router import weights
+from pricing.router.types import STEP, STEPS_PER_HOUR, Record, Signal
+
+DAY = 144
+RECENT, LONG = 100, 700  # steps over which evidence fades to 1/e
+PRIOR_HAZARD, PRIOR_STEPS = 0.05, 20  # an unknown zone's drops per step, and how much evidence that counts for
+MATURE = 80  # a spell gains nothing from being older
+
+
+class Outlook(NamedTuple):
+    since: float  # the last observation
+    chance: float  # that it has machines now
+    uptime: float
+    hazard: float  # drops per step of uptime
+    known_hazard: float  # the same, going only by evidence and the cloud's word
+    age: float  # of its present spell, if it has machines now
+    life: float  # the median of what is left of that spell
+    wave: float  # how much better than usual the next hours of the day are
+    trouble: float  # 1 if it has just been seen dry, fading to 0
+
+
+def steps(moment: datetime) -> float:
+    return moment.timestamp() / STEP.total_seconds()
+
+
+def outlook(signal: Signal, now: float) -> Outlook:
+    obtainability, reclaims_per_hour, record = signal
+    at, up, age, recent_up, recent_seen, recent_drops, long_up, long_seen, long_drops, wave_cos, wave_sin = record
+    w = weights.SURVIVAL
+    since = max(now - at, 0.0)
+    recent, long = exp(-since / RECENT), exp(-since / LONG)
+
+    # Clouds quote reclaims of running machines, which are far rarer than the dry spells that traces show.
+    said = (reclaims_per_hour or 0) / STEPS_PER_HOUR
+    prior_hazard = PRIOR_HAZARD if reclaims_per_hour is None else (PRIOR_HAZARD + said) / 2
+    prior_uptime = 0.5 if obtainability is None else min(max(obtainability, 0.02), 0.98)
+    exposure = long_up * long + PRIOR_STEPS
+    long_hazard = (long_drops * long + prior_hazard * PRIOR_STEPS) / exposure
+    long_uptime = (long_up * long + 4 * prior_uptime) / (long_seen * long + 4)
+    hazard = (recent_drops * recent + w.hazard_trust * long_hazard) / (recent_up * recent + w.hazard_trust)
+    uptime = (recent_up * recent + w.uptime_trust * long_uptime) / (recent_seen * recent + w.uptime_trust)
+
+    # Unwatched, the spell that we saw may have ended and another begun.
+    unwatched = max(since - 1, 0.0)
+    lasted = (age + w.grace) / (age + w.grace + unwatched)
+    same = lasted / (lasted + (1 - lasted) * uptime) if up else 0.0
+    fresh = 1 + w.fresh_growth * unwatched / (1 + w.fresh_limit * hazard * unwatched)
+    spell = same * (age + since) + (1 - same) * fresh
+
+    angle = 2 * pi * ((now + w.lead) % DAY) / DAY
+    wave = 2 * long * (wave_cos * cos(angle) + wave_sin * sin(angle)) / (long_seen * long + DAY)
+    youth = min(log((spell + 1) / MATURE), 0.0) ** 2
+    life = w.life * exp(w.youth * youth + w.wave * wave) * hazard**w.hazard * long_hazard**w.long_hazard
+    memory = (age + 1) / (age + 1 + since)
+    chance = memory * up + (1 - memory) * uptime
+    known_hazard = (long_drops * long + said * PRIOR_STEPS) / exposure
+    trouble = 0.0 if up else exp(-since / w.trouble_fades)
+    return Outlook(since, chance, uptime, hazard, known_hazard, spell, life, wave, trouble)
+
+
+def observe(record: Record, now: float, up: bool) -> Record:
+    """The record once the offer has been found with machines, or without."""
+    since = max(now - record.at, 0.0)
+    recent, long = exp(-since / RECENT), exp(-since / LONG)
+    seen = min(since, weights.SURVIVAL.glimpse)  # one look speaks for only so much of the time since the last
+    drop = (seen / since if since else 1.0) if record.up and not up else 0.0
+    surprise = (up - (record.recent_up + 1) / (record.recent_seen + 2)) * seen
+    angle = 2 * pi * (now % DAY) / DAY
+    dry_for = 1.0 if record.up else record.age + seen
+    return Record(
+        at=max(now, record.at),
+        up=up,
+        age=outlook(Signal(record=record), now).age if up else dry_for,
+        recent_up=record.recent_up * recent + seen * up,
+        recent_seen=record.recent_seen * recent + seen,
+        recent_drops=record.recent_drops * recent + drop,
+        long_up=record.long_up * long + seen * up,
+        long_seen=record.long_seen * long + seen,
+        long_drops=record.long_drops * long + drop,
+        wave_cos=record.wave_cos * long + surprise * cos(angle),
+        wave_sin=record.wave_sin * long + surprise * sin(angle),
+    )
+
+
+def stint(life: float, restart: float, loss: float, horizon: float) -> tuple[float, float, float]:
+    """What one stay on a spot offer should come to: the steps paid for, the steps of work kept, and the chance that it
+    outlasts the horizon. A reclaim undoes `loss` steps."""
+    end, loss = life + restart + horizon, min(loss, horizon / 2)
+    lasts = life / end
+    return -life * log(lasts), life * log(end / (life + restart + loss)) + loss * lasts, lasts
