@@ -1,5 +1,3 @@
-from typing import Any
-
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -7,24 +5,9 @@ from django.http import HttpRequest
 from accounts.access import signed_in
 from accounts.admin import ReadOnlyAdmin
 from accounts.models import audit
-from jobs import runs
-from jobs.models import FallbackPolicy, IdlePolicy, Run, Stray
-from jobs.reconciler.scheduling import send, wake_waiting
-
-
-@admin.register(FallbackPolicy)
-class FallbackPolicyAdmin(admin.ModelAdmin):
-    list_display = ["name", "mode", "wait_minutes"]
-    filter_horizontal = ["default_for"]
-
-    def save_related(self, *args: Any, **kwargs: Any) -> None:
-        super().save_related(*args, **kwargs)
-        wake_waiting()
-
-
-@admin.register(IdlePolicy)
-class IdlePolicyAdmin(admin.ModelAdmin):
-    list_display = ["__str__", "minutes", "stop"]
+from jobs import routing_admin, runs  # noqa: F401
+from jobs.models import Run, Stray
+from jobs.reconciler.scheduling import send
 
 
 @admin.register(Run)

@@ -108,6 +108,7 @@ def _prepare(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
         seeking_since=timezone.now(),
     )
     advice = choosing.advice_for(run, [])
+    choosing.check_submission(run, advice)
     _check_possible(run, advice)
     advice.quote.notes += [remark.message for remark in review.remarks(task)]
     return run, task, advice

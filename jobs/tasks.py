@@ -2,7 +2,7 @@ from celery import shared_task
 
 from jobs import logs, sweeper, uploads
 from jobs.checkpoints import places, pruning
-from jobs.reconciler import machines, scheduling, step
+from jobs.reconciler import machines, moving, scheduling, step
 from providers.models import CloudAccount
 
 
@@ -19,6 +19,11 @@ def reconcile(run_id: int) -> None:
 @shared_task(queue="long")
 def tend(attempt_id: int) -> None:
     machines.tend(attempt_id)
+
+
+@shared_task(queue="short", every=60)
+def confirm_holdings() -> None:
+    moving.confirm_holdings()
 
 
 @shared_task(queue="short", every=300)

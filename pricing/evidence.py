@@ -1,35 +1,52 @@
-"""What our own launches have shown about each offer, blended with its cloud's word."""
+"""What our own launches have shown about each spot offer. Every run adds to it, and every run routes by it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
 
-from django.db.models import Count, Sum
+from django.db import transaction
 from django.utils import timezone
 
 from pricing import router
-from pricing.models import Observation, Offer
+from pricing.models import SPOT, Evidence, Offer
+from pricing.router import survival
+from pricing.router.types import STEPS_PER_HOUR
 
-MEMORY = timedelta(days=3)
-PRIOR_HOURS = 10  # the cloud's own rate counts for this many hours of ours
+NO_RECORD = router.Record()
+MOST_NAMED = 500  # beyond this many offers, reading all the evidence is quicker than naming them
 
 
-def observe(offer: Offer, kind: Observation.Kind, held_seconds: float = 0) -> None:
-    Observation.objects.create(offer=offer, kind=kind, held_seconds=held_seconds)
+@transaction.atomic
+def observe(offer: Offer, *, up: bool) -> None:
+    """A launch was granted; or it was refused, or its machines reclaimed."""
+    if offer.market == SPOT:
+        _add(Evidence.objects.select_for_update().get_or_create(offer=offer)[0], up)
+
+
+@transaction.atomic
+def still_up(offer_id: int) -> None:
+    """Machines that we hold are still there. That does not overrule a refusal: a zone can be full and keep them."""
+    row = Evidence.objects.select_for_update().filter(offer=offer_id).first()
+    if row and router.Record(**row.record).up:
+        _add(row, up=True)
+
+
+def _add(row: Evidence, up: bool) -> None:
+    row.record = survival.observe(router.Record(**row.record), survival.steps(timezone.now()), up)._asdict()
+    row.save(update_fields=["record"])
 
 
 def signals_for(offers: Sequence[Offer]) -> dict[int, router.Signal]:
-    counts: dict[int, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    hours: dict[int, float] = defaultdict(float)
-    recent = Observation.objects.filter(at__gt=timezone.now() - MEMORY).values_list("offer_id", "kind")
-    for pk, kind, count, seconds in recent.annotate(Count("pk"), Sum("held_seconds")):
-        counts[pk][kind] = count
-        hours[pk] += seconds / 3600
-    signals = {}
-    for offer in offers:
-        chance, rate = offer.obtainability, offer.reclaims_per_hour
-        if seen := counts.get(offer.pk):
-            chance = ((1 if chance is None else chance) + seen["launched"]) / (1 + seen["launched"] + seen["refused"])
-            rate = ((rate or 0) * PRIOR_HOURS + seen["reclaimed"]) / (PRIOR_HOURS + hours[offer.pk])
-        signals[offer.pk] = router.Signal(obtainability=chance, reclaims_per_hour=rate)
-    return signals
+    spot = [offer for offer in offers if offer.market == SPOT]
+    rows = Evidence.objects.all()
+    rows = rows if len(spot) > MOST_NAMED else rows.filter(offer__in=[offer.pk for offer in spot])
+    records = {pk: router.Record(**record) for pk, record in rows.values_list("offer", "record")}
+    return {
+        offer.pk: router.Signal(offer.obtainability, offer.reclaims_per_hour, records.get(offer.pk, NO_RECORD))
+        for offer in spot
+    }
+
+
+def reclaims_per_hour(offer: Offer) -> float:
+    """For a job's hooks, which choose how often to save by it."""
+    if signal := signals_for([offer]).get(offer.pk):
+        return survival.outlook(signal, survival.steps(timezone.now())).known_hazard * STEPS_PER_HOUR
+    return 0

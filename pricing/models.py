@@ -88,19 +88,24 @@ class Bench(models.Model):
         return self.reason
 
 
-class Observation(models.Model):
-    """What one of our own launches showed about an offer."""
+class Evidence(models.Model):
+    """What our own launches have shown about a spot offer."""
 
-    class Kind(models.TextChoices):
-        LAUNCHED = "launched"
-        REFUSED = "refused"
-        RECLAIMED = "reclaimed"
-        RELEASED = "released"
+    offer = models.OneToOneField(Offer, models.CASCADE, primary_key=True, related_name="evidence")
+    record = models.JSONField(default=dict)  # the fields of pricing.router.Record
 
-    offer = models.ForeignKey(Offer, models.CASCADE, related_name="observations")
-    kind = models.CharField(max_length=10, choices=Kind)
-    at = models.DateTimeField(default=timezone.now, db_index=True)
-    held_seconds = models.FloatField(default=0)  # how long we had the machines, when they were reclaimed or released
+
+class Latency(models.Model):
+    """The time to a bucket's first byte, as agents in a zone have measured it."""
+
+    provider = models.CharField(max_length=10)
+    zone = models.CharField(max_length=64)
+    bucket_cloud = models.CharField(max_length=10)
+    bucket_region = models.CharField(max_length=64)
+    milliseconds = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("bucket_cloud", "bucket_region", "provider", "zone", name="one_latency")]
 
 
 class Quote(models.Model):

@@ -12,7 +12,7 @@ from django.dispatch import Signal as DjangoSignal
 from django.utils import timezone
 
 from accounts.fields import to_millionths
-from pricing.models import Bench, Observation, Offer, PriceChange, Sighting
+from pricing.models import Bench, Evidence, Offer, PriceChange, Sighting
 from providers.base import Listing, Provider, Signal
 from providers.errors import ProviderError
 from providers.leases import leased
@@ -74,7 +74,7 @@ def replace_offers(account: CloudAccount, listings: Sequence[Listing]) -> list[s
     """Start a market afresh, forgetting what we had learnt about the one before."""
     account.offers.update(listed=False, obtainability=None, reclaims_per_hour=None, blocked="")
     Bench.objects.filter(account=account).delete()
-    Observation.objects.filter(offer__account=account).delete()
+    Evidence.objects.filter(offer__account=account).delete()
     problems = _Table(account).store(listings, timezone.now())
     polled.send(CloudAccount, account=account)
     return problems

@@ -1,18 +1,36 @@
 """Asks the router about the offers in our own table, and writes down its answer."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from django.utils import timezone
 
 from accounts.fields import money_text
-from pricing import router
+from pricing import router, transfers
 from pricing.benches import benched
 from pricing.evidence import signals_for
 from pricing.models import SPOT, Quote
 from pricing.offers import Match, matching, offer_json, why_none
+from pricing.transfers import Cargo, Place
 from skyfare.spec import Task
 
 SHOWN = 20  # candidates kept in a quote, besides each provider's best and the cheapest
+MOST_AWAITED = 50
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A run as the router should see it."""
+
+    job: router.Job
+    policy: router.Policy
+    progress: router.Progress
+    cargo: Cargo = field(default_factory=Cargo)
+    home: Place | None = None  # a region to try before any other
+    taken: Mapping[int, int] = field(default_factory=dict)  # machines launched on each offer since it was polled
+    most_gpus: int | None = None  # that its team may hold
 
 
 class Advice(NamedTuple):
@@ -22,55 +40,79 @@ class Advice(NamedTuple):
 
     @property
     def chosen(self) -> Match | None:
-        return self.matches[self.decision.offer.id] if self.decision.offer else None
+        """What to launch."""
+        offer = self.decision.offer
+        return self.matches[offer.id] if offer and self.decision.action == "launch" else None
+
+    def awaited(self) -> list[int]:
+        """The best of the offers that lack only capacity."""
+        return [offer.id for offer in self.decision.candidates.lacking_capacity()[:MOST_AWAITED]]
 
 
-def advise(task: Task, simulated: bool, job: router.Job, policy: router.Policy, progress: router.Progress) -> Advice:
+def advise(task: Task, simulated: bool, situation: Situation) -> Advice:
+    job = situation.job
     matches = {match.offer.pk: match for match in matching(task, simulated, on_demand_only=not job.spot)}
-    why_benched = benched()
-    offers = [
-        router.Offer(
-            id=pk,
-            provider=match.offer.provider,
-            region=match.offer.region,
-            zone=match.offer.zone,
-            instance_type=match.offer.instance_type,
-            market=match.offer.market,
-            price_per_hour=match.price_per_hour,
-            extras_per_hour=match.extras_per_hour,
-            rank=match.candidate.rank,
-            unavailable=_unavailable(match, task.num_nodes) or why_benched(match.offer),
-        )
-        for pk, match in matches.items()
-    ]
     signals = signals_for([match.offer for match in matches.values()])
-    decision = router.decide(job, offers, signals, policy, progress, timezone.now())
+    offers = _priced(matches, task.num_nodes, situation)
+    decision = router.decide(job, offers, signals, situation.policy, situation.progress, timezone.now())
+    ranked = decision.candidates.offers()
+    shown = [decision.candidates[place] for place in _shown(ranked)]
     quote = Quote(
         action=decision.action,
         reason=decision.reason if matches else why_none(task, simulated),
         simulated=simulated,
-        candidates=[_candidate_json(each, matches[each.offer.id], simulated) for each in _shown(decision)],
-        notes=[] if job.spot else _spot_saving(task, decision),
+        candidates=[_candidate_json(each, matches[each.offer.id], simulated) for each in shown],
+        notes=[] if job.spot else _spot_saving(task, decision.offer, ranked),
     )
     return Advice(decision, quote, matches)
 
 
-def _unavailable(match: Match, nodes: int) -> str:
-    offer, ceiling = match.offer, match.candidate.resources.max_hourly_cost
-    if ceiling and offer.price_per_hour > ceiling:
-        return f"over the max_hourly_cost of ${ceiling:.2f}"
-    if offer.available is not None and offer.available < nodes:
-        return f"only {offer.available} of {nodes} machines are to be had" if offer.available else "sold out"
-    return offer.blocked
+def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list[router.Offer]:
+    cargo, home, why_benched = situation.cargo, situation.home, benched()
+    costs = cache(cargo.costs)
+    measured = transfers.measured_ms(cargo.dataset) if cargo.dataset else {}
+    last_rank = max((match.candidate.rank for match in matches.values()), default=0)
+    offers = []
+    for pk, match in matches.items():
+        offer = match.offer
+        place = Place(offer.provider, offer.region)
+        dataset, checkpoint, saves = costs(place)
+        latency = transfers.estimated_ms(cargo.dataset, place) if cargo.dataset else 0
+        lack = _lack(offer.available, situation.taken.get(pk, 0), nodes)
+        offers.append(
+            router.Offer(
+                *(pk, offer.provider, offer.region, offer.zone, offer.instance_type, offer.market),
+                price_per_hour=match.price_per_hour,
+                extras_per_hour=match.extras_per_hour + saves,
+                dataset_egress=dataset,
+                checkpoint_egress=checkpoint,
+                latency_ms=measured.get((offer.provider, offer.zone), latency),
+                rank=match.candidate.rank + (last_rank + 1 if home and place != home else 0),
+                unavailable=lack or offer.blocked or why_benched(offer),
+                ruled_out=_ruled_out(match, nodes, situation.most_gpus),
+            )
+        )
+    return offers
 
 
-def _shown(decision: router.Decision) -> list[router.Candidate]:
-    ranked = decision.candidates
-    best = {each.offer.provider: each.offer.id for each in reversed(ranked)}
-    cheapest = min(ranked, key=lambda each: each.offer.price_per_hour, default=None)
-    return [
-        each for place, each in enumerate(ranked) if place < SHOWN or each.offer.id in best.values() or each is cheapest
-    ]
+def _ruled_out(match: Match, nodes: int, most_gpus: int | None) -> str:
+    if most_gpus is not None and match.offer.count * nodes > most_gpus:
+        return f"more than the team's cap of {most_gpus} GPUs"
+    ceiling = match.candidate.resources.max_hourly_cost
+    return f"over the max_hourly_cost of ${ceiling:.2f}" if ceiling and match.offer.price_per_hour > ceiling else ""
+
+
+def _lack(available: int | None, taken: int, nodes: int) -> str:
+    if available is None or available - taken >= nodes:
+        return ""
+    return f"only {available - taken} of {nodes} machines are to be had" if available > taken else "sold out"
+
+
+def _shown(ranked: list[router.Offer]) -> list[int]:
+    places = range(len(ranked))
+    best = {ranked[place].provider: place for place in reversed(places)}
+    cheapest = [min(places, key=lambda place: ranked[place].price_per_hour)] if ranked else []
+    return sorted({*places[:SHOWN], *best.values(), *cheapest})
 
 
 def _candidate_json(candidate: router.Candidate, match: Match, simulated: bool) -> dict[str, Any]:
@@ -84,13 +126,12 @@ def _candidate_json(candidate: router.Candidate, match: Match, simulated: bool) 
     }
 
 
-def _spot_saving(task: Task, decision: router.Decision) -> list[str]:
-    spot = [each.offer for each in decision.candidates if each.offer.market == SPOT and not each.offer.unavailable]
-    price = min((offer.price_per_hour for offer in spot), default=None)
+def _spot_saving(task: Task, chosen: router.Offer | None, offers: list[router.Offer]) -> list[str]:
+    price = min((each.price_per_hour for each in offers if each.market == SPOT and not each.unavailable), default=None)
     silent = all(candidate.resources.use_spot is None for candidate in task.candidates)
-    if not (silent and price and decision.offer and price < decision.offer.price_per_hour):
+    if not (silent and price and chosen and price < chosen.price_per_hour):
         return []
-    saving = 1 - price / decision.offer.price_per_hour
+    saving = 1 - price / chosen.price_per_hour
     return [f"Spot would cost ${price:.2f}/hr and save {saving:.0%}: add `use_spot: true`, or pass --cloud cheapest."]
 
 

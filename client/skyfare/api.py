@@ -84,6 +84,10 @@ class Run:
                 if done:
                     return
 
+    def quote(self) -> dict[str, Any]:
+        """The offers at the router's latest decision, best first, with its reasons."""
+        return connection.get(f"{self._path}quote/")
+
     def cancel(self) -> Run:
         self.json = connection.post(f"{self._path}cancel/")
         return self

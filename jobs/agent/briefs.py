@@ -10,7 +10,7 @@ from jobs import uploads
 from jobs.data import mounts
 from jobs.models import Execution
 from jobs.reconciler import limits
-from pricing.evidence import signals_for
+from pricing.evidence import reclaims_per_hour
 from skyfare.spec import GitWorkdir
 from skyfare.spec.mounts import DATASET, OUTPUTS
 from skyfare.spec.resources import port_range
@@ -56,7 +56,7 @@ def _environment(execution: Execution) -> dict[str, str]:
         **{f"SKYPILOT_SETUP_{name}": value for name, value in shared.items() if name != "NUM_NODES"},
         "SKYFARE_RUN": run.name,
         "SKYFARE_ATTEMPT": attempt.number,
-        "SKYFARE_RECLAIMS_PER_HOUR": signals_for([offer])[offer.pk].reclaims_per_hour or 0,
+        "SKYFARE_RECLAIMS_PER_HOUR": reclaims_per_hour(offer),
         "SKYPILOT_TASK_ID": run.name,
         "SKYPILOT_MANAGED_JOB_ID": run.pk,
         "SKYPILOT_USER": run.user.username,

@@ -3,6 +3,7 @@ import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
 import uuid
+from decimal import Decimal
 from django.conf import settings
 from django.db import migrations, models
 
@@ -47,8 +48,8 @@ class Migration(migrations.Migration):
                 ('extras_per_hour', accounts.fields.MoneyField(default=0)),
                 ('price_seen_at', models.DateTimeField()),
                 ('launch', models.CharField(choices=[('new', 'New'), ('called', 'Called'), ('granted', 'Granted'), ('nothing', 'Nothing')], default='new', max_length=10)),
-                ('phase', models.CharField(choices=[('live', 'Live'), ('draining', 'Draining'), ('released', 'Released')], default='live', max_length=10)),
-                ('end_reason', models.CharField(blank=True, choices=[('succeeded', 'Succeeded'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('reclaimed', 'Reclaimed'), ('lost', 'Lost'), ('moved', 'Moved'), ('limit', 'Limit'), ('refused', 'Refused')], max_length=10)),
+                ('phase', models.CharField(choices=[('live', 'Live'), ('standby', 'Standby'), ('probe', 'Probe'), ('draining', 'Draining'), ('released', 'Released')], default='live', max_length=10)),
+                ('end_reason', models.CharField(blank=True, choices=[('succeeded', 'Succeeded'), ('failed', 'Failed'), ('cancelled', 'Cancelled'), ('reclaimed', 'Reclaimed'), ('lost', 'Lost'), ('moved', 'Moved'), ('probed', 'Probed'), ('limit', 'Limit'), ('refused', 'Refused')], max_length=10)),
                 ('detail', models.TextField(blank=True)),
                 ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('called_at', models.DateTimeField(null=True)),
@@ -94,6 +95,27 @@ class Migration(migrations.Migration):
                 ('key', models.CharField(max_length=60, primary_key=True, serialize=False)),
                 ('serial', models.BigIntegerField(default=0)),
                 ('at', models.DateTimeField(db_index=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Run',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('name', models.CharField(max_length=100, unique=True)),
+                ('experiment', models.CharField(blank=True, db_index=True, max_length=200)),
+                ('model_family', models.CharField(blank=True, db_index=True, max_length=200)),
+                ('document', models.JSONField()),
+                ('simulated', models.BooleanField()),
+                ('idempotency_key', models.CharField(max_length=200, null=True)),
+                ('state', models.CharField(choices=[('queued', 'Queued'), ('waiting', 'Waiting'), ('provisioning', 'Provisioning'), ('starting', 'Starting'), ('running', 'Running'), ('migrating', 'Migrating'), ('succeeded', 'Succeeded'), ('failed', 'Failed'), ('cancelled', 'Cancelled')], db_index=True, default='queued', max_length=12)),
+                ('reason', models.TextField(blank=True)),
+                ('exit_code', models.IntegerField(null=True)),
+                ('created_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ('queued_at', models.DateTimeField(default=django.utils.timezone.now)),
+                ('seeking_since', models.DateTimeField(null=True)),
+                ('ended_at', models.DateTimeField(null=True)),
+                ('due_at', models.DateTimeField(db_index=True, null=True)),
+                ('review_at', models.DateTimeField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -154,12 +176,32 @@ class Migration(migrations.Migration):
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
                 ('name', models.SlugField(help_text='What a task names under `fallback`.', unique=True)),
-                ('mode', models.CharField(choices=[('fail-fast', 'Fail fast'), ('wait-for-spot', 'Wait for spot'), ('auto-upgrade', 'Auto-upgrade to on-demand')], max_length=20)),
-                ('wait_minutes', models.PositiveIntegerField(default=0, help_text='How long to wait for spot before upgrading.')),
+                ('mode', models.CharField(choices=[('fail-fast', 'Fail fast'), ('wait-for-spot', 'Wait for spot'), ('auto-upgrade', 'Auto-upgrade to on-demand')], help_text='What a run does when no spot offer fits.', max_length=20)),
+                ('wait_minutes', models.PositiveIntegerField(default=0, help_text='How long to wait for spot before upgrading or failing.', validators=[django.core.validators.MaxValueValidator(527040)])),
+                ('max_reclaims', models.PositiveSmallIntegerField(blank=True, help_text='At one more, the run gives up spot: it upgrades if it may, and fails if not. Empty bears any.', null=True, verbose_name='reclaims to bear')),
+                ('max_premium', models.DecimalField(blank=True, decimal_places=2, help_text='2.5 pays up to 2.5 times the cheapest listed spot price, even for a deadline. Empty pays any price.', max_digits=5, null=True, validators=[django.core.validators.MinValueValidator(Decimal('1'), 'This is a multiple of the spot price, so it is 1 or more.')], verbose_name='highest on-demand premium')),
+                ('upgrade_for_deadline', models.BooleanField(default=True, help_text="In any mode, buy on-demand when a run's deadline needs it.", verbose_name='upgrade for a deadline')),
+                ('clouds', models.JSONField(blank=True, default=list, help_text='None allows all.', verbose_name='allowed clouds')),
+                ('regions', models.TextField(blank=True, help_text='Such as us-east-1, us-central1, eastus. Empty allows all.', verbose_name='allowed regions')),
+                ('return_to_spot', models.BooleanField(default=True, help_text='Move an upgraded run back to spot, by checkpoint, once that repays the move.')),
+                ('move_to_save', models.BooleanField(default=True, help_text='Move a run to a cheaper offer, by checkpoint, when the saving clearly repays the move.', verbose_name='move to save money')),
+                ('probe', models.BooleanField(default=False, help_text="Under a deadline, test promising zones by launching the run's machines there and ending them at once. A probe that gets machines is billed to the run, usually for a minute.", verbose_name='pay for probes')),
                 ('default_for', models.ManyToManyField(blank=True, help_text='Teams whose `use_spot: true` means this policy.', related_name='default_policies', to='accounts.team')),
             ],
             options={
                 'verbose_name_plural': 'fallback policies',
+                'ordering': ['name'],
+            },
+        ),
+        migrations.CreateModel(
+            name='GpuCap',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('gpus', models.PositiveIntegerField(help_text='The most that the team holds at once. Further runs wait their turn; none is stopped.', verbose_name='GPUs')),
+                ('team', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='gpu_cap', to='accounts.team')),
+            ],
+            options={
+                'verbose_name': 'GPU cap',
             },
         ),
         migrations.CreateModel(
@@ -218,28 +260,33 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name='Run',
+            name='Ticket',
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=100, unique=True)),
-                ('experiment', models.CharField(blank=True, db_index=True, max_length=200)),
-                ('model_family', models.CharField(blank=True, db_index=True, max_length=200)),
-                ('document', models.JSONField()),
-                ('simulated', models.BooleanField()),
-                ('idempotency_key', models.CharField(max_length=200, null=True)),
-                ('state', models.CharField(choices=[('queued', 'Queued'), ('waiting', 'Waiting'), ('provisioning', 'Provisioning'), ('starting', 'Starting'), ('running', 'Running'), ('migrating', 'Migrating'), ('succeeded', 'Succeeded'), ('failed', 'Failed'), ('cancelled', 'Cancelled')], db_index=True, default='queued', max_length=12)),
-                ('reason', models.TextField(blank=True)),
-                ('exit_code', models.IntegerField(null=True)),
-                ('created_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
-                ('queued_at', models.DateTimeField(default=django.utils.timezone.now)),
-                ('seeking_since', models.DateTimeField(null=True)),
-                ('ended_at', models.DateTimeField(null=True)),
-                ('due_at', models.DateTimeField(db_index=True, null=True)),
-                ('policy', models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='runs', to='jobs.fallbackpolicy')),
-                ('quote', models.ForeignKey(null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='pricing.quote')),
-                ('team', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='runs', to='accounts.team')),
-                ('user', models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='runs', to=settings.AUTH_USER_MODEL)),
+                ('run', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='ticket', serialize=False, to='jobs.run')),
+                ('priority', models.SmallIntegerField()),
+                ('num_nodes', models.PositiveIntegerField()),
+                ('capped', models.BooleanField()),
             ],
+        ),
+        migrations.AddField(
+            model_name='run',
+            name='policy',
+            field=models.ForeignKey(null=True, on_delete=django.db.models.deletion.PROTECT, related_name='runs', to='jobs.fallbackpolicy'),
+        ),
+        migrations.AddField(
+            model_name='run',
+            name='quote',
+            field=models.ForeignKey(null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='pricing.quote'),
+        ),
+        migrations.AddField(
+            model_name='run',
+            name='team',
+            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='runs', to='accounts.team'),
+        ),
+        migrations.AddField(
+            model_name='run',
+            name='user',
+            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name='runs', to=settings.AUTH_USER_MODEL),
         ),
         migrations.CreateModel(
             name='Event',
@@ -354,6 +401,11 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='resource',
             constraint=models.UniqueConstraint(models.F('attempt'), models.F('cloud_id'), name='one_resource'),
+        ),
+        migrations.AddField(
+            model_name='ticket',
+            name='offers',
+            field=models.ManyToManyField(related_name='tickets', to='pricing.offer'),
         ),
         migrations.AddConstraint(
             model_name='run',

@@ -1,13 +1,15 @@
 from jobs.models.activity import Activity, IdlePolicy
-from jobs.models.attempts import Attempt, EndReason, LaunchState, Node, Phase, Resource, Stray
+from jobs.models.attempts import WANTED, Attempt, EndReason, LaunchState, Node, Phase, Resource, Stray
 from jobs.models.checkpoints import Checkpoint, CheckpointPart, Saving, Upload
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
 from jobs.models.data import BucketMount
 from jobs.models.policies import FallbackPolicy
+from jobs.models.queue import GpuCap, Ticket
 from jobs.models.runs import ENDED, Event, Pulse, Run, State
 
 __all__ = [
     "ENDED",
+    "WANTED",
     "Activity",
     "Attempt",
     "BucketMount",
@@ -19,6 +21,7 @@ __all__ = [
     "Event",
     "Execution",
     "FallbackPolicy",
+    "GpuCap",
     "IdlePolicy",
     "LaunchState",
     "LogChunk",
@@ -31,5 +34,6 @@ __all__ = [
     "Stage",
     "State",
     "Stray",
+    "Ticket",
     "Upload",
 ]

@@ -26,8 +26,13 @@ class Phase(models.TextChoices):
     """What we want of the machines."""
 
     LIVE = "live"
+    STANDBY = "standby"  # for a move: they get the job once they are granted
+    PROBE = "probe"  # only to learn whether they are granted
     DRAINING = "draining"  # on notice: the job is saving, and may still commit
     RELEASED = "released"  # superseded: it commits nothing more, and is terminated until the cloud confirms
+
+
+WANTED = (Phase.LIVE, Phase.STANDBY, Phase.PROBE)
 
 
 class EndReason(models.TextChoices):
@@ -37,6 +42,7 @@ class EndReason(models.TextChoices):
     RECLAIMED = "reclaimed"
     LOST = "lost"  # it vanished or never called home, and its cloud does not call that a reclaim
     MOVED = "moved"
+    PROBED = "probed"
     LIMIT = "limit"
     REFUSED = "refused"  # the launch got no machine
 

@@ -49,6 +49,7 @@ class Run(models.Model):
     seeking_since = models.DateTimeField(null=True)  # since when it has been without machines
     ended_at = models.DateTimeField(null=True)
     due_at = models.DateTimeField(null=True, db_index=True)  # when the reconciler should look next
+    review_at = models.DateTimeField(null=True)  # when the router should be asked again
 
     class Meta:
         constraints = [models.UniqueConstraint("user", "idempotency_key", name="one_run_per_idempotency_key")]

@@ -1,49 +1,48 @@
-"""Asks the router where a run should go, and writes the rows for what it chooses."""
+"""Asks the router where a run without machines should go, and does as it says."""
 
-import secrets
 from collections.abc import Sequence
-from datetime import timedelta
 from decimal import Decimal
-from typing import cast
+
+from django.utils import timezone
 
 from accounts.models import Team
 from jobs.extensions import admission_checks
-from jobs.models import Attempt, EndReason, Node, Run, State
-from jobs.reconciler import limits
+from jobs.models import Attempt, Phase, Run, State
+from jobs.reconciler import placing, queue
 from jobs.reconciler.ending import finish
-from jobs.reconciler.scheduling import wake_cloud
+from jobs.reconciler.situation import deadline_of, situation_of, usual_restart, wants_spot
 from jobs.states import move, note
-from pricing import router
 from pricing.offers import Match
 from pricing.quotes import Advice, advise
-from skyfare.errors import Refused
+from skyfare.errors import BadInput, Refused
 from skyfare.spec import units
-
-
-def wants_spot(run: Run) -> bool:
-    return run.policy is not None and any(each.resources.use_spot is not False for each in run.task.candidates)
 
 
 def advice_for(run: Run, attempts: Sequence[Attempt]) -> Advice:
     """Works on a run that is not stored yet, too."""
-    task = run.task
-    job = router.Job(
-        spot=wants_spot(run),
-        duration=units.duration(task.expected_duration) if task.expected_duration else None,
-        max_price_per_hour=task.limits.max_price_per_hour,
-        max_cost=task.limits.max_cost,
-    )
-    policy = router.Policy()
-    if run.policy:
-        policy = router.Policy(mode=cast(router.Mode, run.policy.mode), wait=timedelta(minutes=run.policy.wait_minutes))
-    held = [each for each in attempts if each.number and each.created_at >= run.queued_at]
-    progress = router.Progress(
-        spent=limits.spent(attempts),
-        waiting_since=run.seeking_since,
-        reclaims=sum(each.end_reason == EndReason.RECLAIMED for each in held),
-        reclaimed_from=held[-1].offer_id if held and held[-1].end_reason == EndReason.RECLAIMED else None,
-    )
-    return advise(task, run.simulated, job, policy, progress)
+    return advise(run.task, run.simulated, situation_of(run, attempts, timezone.now()))
+
+
+def check_submission(run: Run, advice: Advice) -> None:
+    """Refuses what no waiting could put right, and notes what a deadline lacks."""
+    if advice.matches:
+        queue.require_room(run, advice.matches.values())
+    if not (deadline := deadline_of(run)):
+        return
+    task, left = run.task, (deadline - run.queued_at).total_seconds()
+    work = units.duration(task.expected_duration).total_seconds() if task.expected_duration else 0
+    start = usual_restart(run).total_seconds() / 2  # at the very best
+    if left < work + start:
+        needs = f"{units.spoken(work)} of work and " if work else ""
+        problem = f"It is {units.spoken(left)} away, and the job needs {needs}at least {units.spoken(start)} to start"
+        message = f"deadline: {'It has passed' if left <= 0 else problem}. Give a later one."
+        raise BadInput(message, code="impossible_deadline", field="deadline")
+    if not work:
+        advice.quote.notes.append(
+            "Without `expected_duration`, the deadline counts once the job's hooks report progress."
+        )
+    elif wants_spot(run) and not advice.decision.candidates.allows_on_demand():
+        advice.quote.notes.append("The deadline is not sure to be met: the policy and limits allow no on-demand offer.")
 
 
 def admit(run: Run, hourly: Decimal) -> None:
@@ -53,51 +52,70 @@ def admit(run: Run, hourly: Decimal) -> None:
         check(run, hourly)
 
 
+def refusal(run: Run, match: Match) -> str:
+    try:
+        admit(run, match.price_per_hour + match.extras_per_hour)
+    except Refused as refused:
+        return refused.message
+    return ""
+
+
 def choose(run: Run, attempts: Sequence[Attempt]) -> None:
     advice = advice_for(run, attempts)
-    try:
-        if advice.chosen:
-            admit(run, advice.chosen.price_per_hour + advice.chosen.extras_per_hour)
-    except Refused as refusal:
-        move(run, State.WAITING, refusal.message)
+    if advice.chosen and (why := refusal(run, advice.chosen)):
+        queue.leave(run)
+        _hold(run, advice, why)
     else:
         follow(run, advice)
 
 
 def follow(run: Run, advice: Advice) -> None:
-    reason = advice.quote.reason[:1].upper() + advice.quote.reason[1:].rstrip(".") + "."
-    if advice.chosen or not run.reason.endswith(
-        reason
-    ):  # a run that goes on waiting for the same thing keeps its quote
-        advice.quote.save()
-        run.quote = advice.quote
-        run.save(update_fields=["quote"])
-    if advice.chosen:
-        _place(run, advice.chosen)
+    """An offer that the advice chooses must have passed `admit`."""
+    reason, match = placing.sentence(advice.quote.reason), advice.chosen
+    if run.review_at != advice.decision.review_at:
+        run.review_at = advice.decision.review_at
+        run.save(update_fields=["review_at"])
+    if match and (turn := queue.hold_back(run, match)):
+        _hold(run, advice, turn)
+    elif match:
+        placing.keep(run, advice.quote)
+        _launch(run, match, advice)
+        queue.leave(run, match.offer.pk)
     elif advice.decision.give_up:
+        placing.keep(run, advice.quote)
         finish(run, State.FAILED, f"The {run.policy} policy gave up. {reason}")
+    elif advice.decision.action == "probe":
+        _wait(run, advice, run.reason if run.state == State.WAITING else "Waiting for spot capacity.")
+        probe(run, advice)
     else:
-        move(run, State.WAITING, f"Waiting for {'spot ' * wants_spot(run)}capacity. {reason}")
+        _wait(run, advice, f"Waiting for {'spot ' * wants_spot(run)}capacity. {reason}")
+        queue.wait(run, offers=advice.awaited())
 
 
-def _place(run: Run, match: Match) -> None:
-    """Rule 1: the rows and the key are committed before any worker calls the cloud."""
-    attempt = Attempt.objects.create(
-        run=run,
-        key=f"skyfare-{secrets.token_hex(8)}",
-        quote=run.quote,
-        offer=match.offer,
-        candidate=match.index,
-        num_nodes=run.task.num_nodes,
-        price_per_hour=match.price_per_hour,
-        extras_per_hour=match.extras_per_hour,
-        price_seen_at=match.offer.seen_at,
-    )
-    Node.objects.bulk_create(Node(attempt=attempt, rank=rank) for rank in range(attempt.num_nodes))
-    wake_cloud(attempt)
-    offer, price = match.offer, f"${match.price_per_hour:,.2f}/hr{' (simulated)' * run.simulated}"
-    reason = f"Launching {offer.instance_type} ({offer.market}) on {attempt.place} at {price}."
-    if run.state == State.MIGRATING and run.attempts.filter(phase="draining").exists():
+def probe(run: Run, advice: Advice) -> None:
+    match = advice.matches[advice.decision.offers[0].id]
+    under_way = run.attempts.filter(phase=Phase.PROBE).exists()
+    if not (under_way or refusal(run, match) or queue.stands_in_way(run, match)):
+        placing.place(run, match, Phase.PROBE)
+
+
+def _hold(run: Run, advice: Advice, why: str) -> None:
+    """The router has an offer, but the run may not take it yet."""
+    advice.quote.action, advice.quote.reason = "wait", why
+    advice.quote.candidates[0]["selected"] = False
+    _wait(run, advice, why)
+
+
+def _wait(run: Run, advice: Advice, why: str) -> None:
+    if why != run.reason:  # a run that goes on waiting for the same thing keeps its quote
+        placing.keep(run, advice.quote)
+    move(run, State.WAITING, why)
+
+
+def _launch(run: Run, match: Match, advice: Advice) -> None:
+    attempt = placing.place(run, match, Phase.LIVE, advice.quote)
+    reason = f"Launching {placing.described(run, attempt)}: {advice.quote.reason}."
+    if run.state == State.MIGRATING and run.attempts.filter(phase=Phase.DRAINING).exists():
         note(run, reason)  # it is still migrating until the old attempt has saved
     else:
         move(run, State.PROVISIONING, reason)

@@ -5,11 +5,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 from jobs import pulses
-from jobs.models import Attempt, CommandState, EndReason, Execution, Phase, Run, Stage, State
+from jobs.models import WANTED, Attempt, CommandState, EndReason, Execution, Phase, Run, Stage, State
 from jobs.reconciler.scheduling import wake, wake_cloud
 from jobs.states import move
 from pricing.evidence import observe
-from pricing.models import Observation
 
 SAVE_SECONDS = 30  # for a job that we stop ourselves
 STOP_SECONDS = 10  # for one that is cancelled, or has failed on another node
@@ -27,9 +26,8 @@ def retire(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: fl
     attempt.end_reason, attempt.detail, attempt.phase = reason, detail, Phase.DRAINING
     attempt.drain_until = timezone.now() + timedelta(seconds=grace)
     attempt.save(update_fields=["end_reason", "detail", "phase", "drain_until"])
-    if attempt.started_at:
-        kind = Observation.Kind.RECLAIMED if reason == EndReason.RECLAIMED else Observation.Kind.RELEASED
-        observe(attempt.offer, kind, float(attempt.hours(timezone.now()) * 3600))
+    if reason == EndReason.RECLAIMED:
+        observe(attempt.offer, up=False)
     if not grace or at_work(attempt) <= 0:
         release(run, attempt)
     pulses.beat(pulses.of_run(run.pk))
@@ -67,6 +65,6 @@ def finish(
     run.save(update_fields=["exit_code"])
     move(run, state, reason)
     run.commands.filter(ended_at=None).update(state=CommandState(state), exit_code=exit_code, ended_at=timezone.now())
-    for attempt in run.attempts.filter(phase=Phase.LIVE):
+    for attempt in run.attempts.filter(phase__in=WANTED):
         retire(run, attempt, why or EndReason(state), reason, grace)
     wake(run)

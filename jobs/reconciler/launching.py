@@ -8,14 +8,13 @@ from django.utils import timezone
 
 from accounts.tokens import digest
 from jobs.boot import launch_request
-from jobs.models import Attempt, EndReason, LaunchState, Phase, Run, State
+from jobs.models import WANTED, Attempt, EndReason, LaunchState, Phase, Run, State
 from jobs.reconciler import ending
 from jobs.reconciler.saving import Turn, call_again, record_machines
 from jobs.reconciler.scheduling import wake
 from jobs.states import note
 from pricing.benches import bench
 from pricing.evidence import observe
-from pricing.models import Observation
 from providers.base import Provider
 from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Throttled
 
@@ -28,7 +27,7 @@ def launch(turn: Turn, provider: Provider) -> None:
     token = "node_" + secrets.token_urlsafe(32)
     request = launch_request(turn.attempt, token)
     with turn.saving() as (run, attempt):
-        if attempt.phase != Phase.LIVE:
+        if attempt.phase not in WANTED:
             return
         attempt.launch, attempt.called_at, attempt.token_digest = LaunchState.CALLED, timezone.now(), digest(token)
     try:
@@ -68,10 +67,10 @@ def refused(run: Run, attempt: Attempt, error: ProviderError) -> None:
         bench(offer, error.scope, error.bench_seconds, str(error))
     elif isinstance(error, BadCredentials):
         bench(offer, "account", CREDENTIALS_BENCH_SECONDS, str(error))
-    elif not isinstance(error, BadRequest):
+    elif not isinstance(error, BadRequest) or attempt.phase != Phase.LIVE:
         bench(offer, "offer", getattr(error, "bench_seconds", 60), str(error))
     if isinstance(error, NoCapacity):
-        observe(offer, Observation.Kind.REFUSED)
+        observe(offer, up=False)
     _give_up(run, attempt, f"{attempt.place} refused the launch: {error}", fatal=isinstance(error, BadRequest))
 
 
@@ -83,6 +82,9 @@ def _give_up(run: Run, attempt: Attempt, why: str, *, fatal: bool = False) -> No
         else:
             note(run, why)
             wake(run)
+    elif attempt.phase in WANTED:  # a move or a probe, which the job has not noticed
+        ending.retire(run, attempt, EndReason.REFUSED, why)
+        wake(run)
 
 
 def settle(turn: Turn, provider: Provider) -> None:
@@ -99,7 +101,7 @@ def settle(turn: Turn, provider: Provider) -> None:
             call_again(attempt, 0)
         elif settled:
             attempt.launch = LaunchState.NOTHING
-            if attempt.detail and attempt.phase == Phase.LIVE:  # it was the cloud that failed, not our worker
+            if attempt.detail and attempt.phase in WANTED:  # it was the cloud that failed, not our worker
                 bench(attempt.offer, "offer", 60, attempt.detail)
             _give_up(run, attempt, f"The launch on {attempt.place} made no machine.")
             call_again(attempt, 0)

@@ -14,7 +14,6 @@ from jobs.models import Attempt, Resource, Run
 from jobs.reconciler.scheduling import wake
 from jobs.states import locked
 from pricing.evidence import observe
-from pricing.models import Observation
 from providers.base import Machine
 
 
@@ -57,6 +56,6 @@ def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], sin
         attempt.number = (run.attempts.aggregate(last=Max("number"))["last"] or 0) + 1
         attempt.started_at = attempt.accrued_until = since
         attempt.save()
-        observe(attempt.offer, Observation.Kind.LAUNCHED)
+        observe(attempt.offer, up=True)
         attempt_started.send(Attempt, attempt=attempt)
         wake(run)

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from jobs.accrual import accrue
 from jobs.models import Attempt, Phase, Run
-from jobs.reconciler import choosing, limits, watching
+from jobs.reconciler import choosing, limits, moving, watching
 from jobs.reconciler.scheduling import accrual_interval
 from jobs.states import locked
 
@@ -26,8 +26,12 @@ def reconcile(run_id: int) -> None:
             if attempt.phase == Phase.LIVE and not run.ended:
                 watching.watch_live(run, attempt, now)
         next_limit = None if run.ended else limits.enforce(run, attempts, now)
-        if not run.ended and not any(attempt.phase == Phase.LIVE for attempt in attempts):
-            choosing.choose(run, attempts)
+        if not run.ended:
+            moving.watch_trials(run, attempts)
+            if any(attempt.phase == Phase.LIVE for attempt in attempts):
+                moving.review(run, attempts, now)
+            else:
+                choosing.choose(run, attempts)
         run.due_at = _next_look(run, now, next_limit)
         run.save(update_fields=["due_at"])
 
@@ -44,4 +48,6 @@ def _next_look(run: Run, now: datetime, next_limit: datetime | None) -> datetime
         times.append(now + accrual_interval())
     if not run.ended and all(phase != Phase.LIVE for phase, _ in open_attempts):
         times.append(now + RECONSIDER)
+    if run.review_at and run.review_at > now and not run.ended and (run.task.deadline or not open_attempts):
+        times.append(run.review_at)
     return min(filter(None, times), default=None)

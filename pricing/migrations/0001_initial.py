@@ -14,18 +14,6 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name='Quote',
-            fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('created_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
-                ('action', models.CharField(max_length=10)),
-                ('reason', models.TextField()),
-                ('simulated', models.BooleanField()),
-                ('candidates', models.JSONField()),
-                ('notes', models.JSONField(default=list)),
-            ],
-        ),
-        migrations.CreateModel(
             name='Offer',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -52,13 +40,22 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name='Observation',
+            name='Quote',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('kind', models.CharField(choices=[('launched', 'Launched'), ('refused', 'Refused'), ('reclaimed', 'Reclaimed'), ('released', 'Released')], max_length=10)),
-                ('at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
-                ('held_seconds', models.FloatField(default=0)),
-                ('offer', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='observations', to='pricing.offer')),
+                ('created_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ('action', models.CharField(max_length=10)),
+                ('reason', models.TextField()),
+                ('simulated', models.BooleanField()),
+                ('candidates', models.JSONField()),
+                ('notes', models.JSONField(default=list)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='Evidence',
+            fields=[
+                ('offer', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='evidence', serialize=False, to='pricing.offer')),
+                ('record', models.JSONField(default=dict)),
             ],
         ),
         migrations.CreateModel(
@@ -75,6 +72,20 @@ class Migration(migrations.Migration):
             ],
             options={
                 'verbose_name_plural': 'benched offers',
+            },
+        ),
+        migrations.CreateModel(
+            name='Latency',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('provider', models.CharField(max_length=10)),
+                ('zone', models.CharField(max_length=64)),
+                ('bucket_cloud', models.CharField(max_length=10)),
+                ('bucket_region', models.CharField(max_length=64)),
+                ('milliseconds', models.FloatField()),
+            ],
+            options={
+                'constraints': [models.UniqueConstraint(models.F('bucket_cloud'), models.F('bucket_region'), models.F('provider'), models.F('zone'), name='one_latency')],
             },
         ),
         migrations.CreateModel(

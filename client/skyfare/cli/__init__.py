@@ -16,6 +16,7 @@ COMMANDS = {
     "launch": ("launch:launch", "run a task on the cheapest suitable GPUs"),
     "validate": ("launch:validate", "check a task file, with no server"),
     "status": ("runs:status", "list runs, or show one"),
+    "why": ("quotes:why", "explain where a run was sent, or what it waits for"),
     "logs": ("runs:logs", "follow a run's log"),
     "wait": ("runs:wait", "wait for a run to end"),
     "cancel": ("runs:cancel", "cancel a run"),
@@ -29,6 +30,7 @@ COMMANDS = {
     "open": ("access:open_browser", "sign in to the web app"),
     "tokens": ("access:tokens", "make an API token"),
     "server": ("server:server", "start, stop or inspect the local server"),
+    "bench": ("bench:bench", "run a benchmark"),
     "sandbox": ("sandbox:sandbox", "work the simulated clouds"),
 }
 

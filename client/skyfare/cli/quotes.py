@@ -1,9 +1,35 @@
-"""What a launch prints about its quote."""
+"""What a launch prints about its quote, and `skyfare why`."""
 
+from argparse import ArgumentParser, Namespace
 from decimal import Decimal
 from typing import Any
 
+from skyfare import api
+from skyfare.cli import output
 from skyfare.cli.output import CLOUD_NAMES
+
+
+def why(parser: ArgumentParser) -> None:
+    parser.add_argument("run")
+    parser.set_defaults(act=_why)
+
+
+def _why(asked: Namespace) -> None:
+    run = api.get(asked.run)
+    quote = run.quote()
+    rows = [
+        (
+            *("*" * each["selected"], CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
+            *(each["market"], price(each), output.dollars(each["expected_cost"]), "; ".join(each["reasons"])),
+        )
+        for each in quote["candidates"]
+    ]
+    lines = [
+        f"{run.name}: {run.json['state']}. {run.json['reason']}",
+        f"The offers at its last decision{' (simulated)' * quote['simulated']}, best first:",
+        output.table(("", "PROVIDER", "ZONE", "INSTANCE", "MARKET", "PRICE", "EXPECTED", "WHY"), rows),
+    ]
+    output.show(quote, "\n".join([*lines, *quote["notes"]]))
 
 
 def selected(quote: dict[str, Any]) -> dict[str, Any] | None:

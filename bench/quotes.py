@@ -1,0 +1,108 @@
+"""Times a quote over a large catalog, and one look at each of many waiting runs, in a database of its own."""
+
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+OFFERS_PER_RUN = 200  # about what one GPU type comes to, in every zone and market of four clouds
+TEAMS = 10
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def measure(offer_count: int, run_count: int) -> dict[str, Any]:
+    from django.utils import timezone
+
+    from accounts.models import Role, Team, User
+    from jobs import submission
+    from jobs.models import FallbackPolicy, Run, State
+    from jobs.reconciler.step import reconcile
+    from pricing import evidence, offers, polling
+    from pricing.models import SPOT, Offer
+    from providers.registry import sandbox_account
+    from skyfare.spec import Task
+
+    listings = [*_listings("A100", offer_count, spot_left=5), *_listings("H100", OFFERS_PER_RUN, spot_left=0)]
+    polling.replace_offers(sandbox_account(), listings)
+    for offer in list(Offer.objects.filter(market=SPOT))[::10]:
+        evidence.observe(offer, up=bool(offer.pk % 3))
+    user = User.objects.create(username="bench", role=Role.ADMIN)
+
+    def task(gpu: str) -> Task:
+        dataset = {"uri": "s3://bench/data", "size_gb": 500, "region": "us-east-1"}
+        timing = {"expected_duration": "20h", "deadline": "200h", "fallback": "wait-for-spot"}
+        return Task.from_document(
+            {"run": "true", "resources": {"accelerators": f"{gpu}:8"}, "dataset": dataset} | timing
+        )
+
+    asked = submission.Submission(task("A100"), sandbox=True)
+    pairs = [
+        (
+            seconds(lambda: list(offers.current(True).filter(accelerator="A100"))),
+            seconds(lambda: submission.quote(user, asked)),
+        )
+        for _ in range(5)
+    ]
+    read, quote = (statistics.median(times) for times in zip(*pairs, strict=True))
+
+    teams = [Team.objects.create(name=f"team-{number}") for number in range(TEAMS)]
+    fields = {"user": user, "document": task("H100").without_secrets(), "simulated": True}
+    fields |= {"policy": FallbackPolicy.objects.get(name="wait-for-spot"), "seeking_since": timezone.now()}
+    runs = [Run.objects.create(name=f"run-{n}", team=teams[n % TEAMS], **fields) for n in range(run_count)]
+    for run in runs:
+        run.commands.create(document=run.document)
+
+    def reconsider() -> None:
+        for run in runs:
+            reconcile(run.pk)
+
+    reconsider()  # from queued to waiting
+    reconsidered = seconds(reconsider)
+    return {
+        "offers": offer_count,
+        "read_seconds": round(read, 4),
+        "quote_seconds": round(quote, 4),
+        "quote_vs_read": round(quote / read, 2),
+        "waiting_runs": Run.objects.filter(state=State.WAITING).count(),
+        "offers_per_run": OFFERS_PER_RUN,
+        "reconsider_seconds": round(reconsidered, 2),
+    }
+
+
+def _listings(gpu: str, count: int, spot_left: int) -> list[Any]:
+    from pricing.transfers import geography
+    from providers.base import Listing
+
+    regions = [(cloud, region) for cloud in ("aws", "gcp", "azure") for region in geography(cloud).REGIONS]
+    listings = []
+    for number in range(count):
+        (cloud, region), spot = regions[number // 2 % len(regions)], number % 2 == 0
+        kind, zone = divmod(number // 2 // len(regions), 3)
+        price = Decimal(700 + number * 37 % 900) / 100 * (1 if spot else 3)
+        place = cloud, region, region + "abc"[zone], f"{gpu}-{kind}"
+        left = spot_left if spot else 5
+        listings.append(Listing(*place, "spot" if spot else "on-demand", price, gpu, 8, available=left))
+    return listings
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        for name in ("DATABASE_URL", "REDIS_URL"):
+            os.environ.pop(name, None)
+        os.environ.update(SKYFARE_HOME=home, DJANGO_SETTINGS_MODULE="config.settings")
+        import django
+        from django.core.management import call_command
+
+        django.setup()
+        call_command("migrate", verbosity=0)
+        print(json.dumps(measure(int(sys.argv[1]), int(sys.argv[2]))))

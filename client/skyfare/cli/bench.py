@@ -1,0 +1,65 @@
+"""Benchmarks. They live with the server's code, so each runs in a process of its own and answers in JSON."""
+
+import json
+import subprocess
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import local_server
+from skyfare.cli import output
+from skyfare.errors import BadInput, SkyfareError
+
+
+def bench(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, dest="benchmark")
+
+    routing = commands.add_parser("routing", help="replay the router and its baselines on recorded spot markets")
+    routing.add_argument("--traces", required=True, metavar="DIR", help="a folder with the three trace files")
+    routing.add_argument("--starts", type=int, default=20, metavar="N", help="start times for each kind of job")
+    routing.set_defaults(act=_routing)
+
+    quotes = commands.add_parser("quotes", help="time a large quote, and a look at many waiting runs")
+    quotes.add_argument("--offers", type=int, default=20_000, metavar="N")
+    quotes.add_argument("--runs", type=int, default=1000, metavar="N")
+    quotes.set_defaults(act=_quotes)
+
+
+def run(module: str, *arguments: object) -> Any:
+    command, environment = local_server.python(module, *map(str, arguments))
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise SkyfareError(f"The benchmark failed with status {done.returncode}.")
+    answer = json.loads(done.stdout)
+    if "error" in answer:
+        raise BadInput(**answer["error"])
+    return answer
+
+
+def _require_positive(asked: Namespace, *names: str) -> None:
+    for name in names:
+        if getattr(asked, name) < 1:
+            raise BadInput(f"--{name} is 1 or more.", code="usage")
+
+
+def _routing(asked: Namespace) -> None:
+    _require_positive(asked, "starts")
+    output.say("Replaying the traces. The whole grid takes a few minutes.")
+    report = run("bench.routing", asked.traces, asked.starts)
+    ratios = ("cost_vs_on_demand", "cost_vs_optimum", "light_vs_optimum", "heavy_vs_optimum", "last_third_vs_optimum")
+    rows = [
+        (each["name"], *(each[key] and f"{each[key]:.3f}" for key in ratios), each["deadlines_missed"])
+        for each in report["policies"]
+    ]
+    table = output.table(("POLICY", "VS ON-DEMAND", "VS OPTIMUM", "LIGHT", "HEAVY", "LAST THIRD", "MISSED"), rows)
+    output.show(report, f"{table}\n{report['jobs']} jobs.")
+
+
+def _quotes(asked: Namespace) -> None:
+    _require_positive(asked, "offers", "runs")
+    report = run("bench.quotes", asked.offers, asked.runs)
+    output.show(
+        report,
+        "A quote over {offers:,} offers took {quote_seconds:.2f} s, {quote_vs_read:.1f} times the time to read them.\n"
+        "{waiting_runs:,} waiting runs, with {offers_per_run} offers each, were reconsidered in "
+        "{reconsider_seconds:.1f} s.".format(**report),
+    )

@@ -1,0 +1,100 @@
+"""What it costs to move a job's data to an offer, and how far the data has to go."""
+
+import importlib
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache, lru_cache
+from math import acos, cos, radians, sin
+from typing import Any, NamedTuple
+
+from accounts.fields import to_millionths
+from pricing.models import Latency, Offer
+from providers.registry import package_for
+from skyfare.spec import Dataset
+
+SCHEMES = {"s3": "aws", "gs": "gcp", "gcs": "gcp", "az": "azure"}
+STORE_MS = 20  # a bucket's own time to its first byte
+BORDER_MS = 2  # between two clouds in one city
+MS_PER_KM = 0.015  # there and back, in fibre that does not run straight
+UNKNOWN_KM = 8000
+
+
+class Place(NamedTuple):
+    cloud: str
+    region: str  # empty where it is not known
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """The data that goes where a job goes."""
+
+    dataset: Place | None = None
+    dataset_gb: float = 0  # for all nodes together, as each reads its own copy
+    checkpoint: Place | None = None
+    checkpoint_gb: float = 0
+    saves_per_hour: float = 0
+    saving_abroad: str = ""  # a cloud whose machines cannot save to a bucket beside them
+
+    def costs(self, at: Place) -> tuple[Decimal, Decimal, Decimal]:
+        """The egress for the dataset, for the checkpoint, and for an hour's saves."""
+        saved_gb = self.checkpoint_gb * self.saves_per_hour if at.cloud == self.saving_abroad else 0
+        return (
+            egress(self.dataset, at, self.dataset_gb),
+            egress(self.checkpoint, at, self.checkpoint_gb),
+            egress(at, Place("", ""), saved_gb),
+        )
+
+
+@cache
+def geography(cloud: str) -> Any:
+    return importlib.import_module(f"{package_for(cloud)}.geography")
+
+
+def bucket_place(url: str, region: str | None = None) -> Place | None:
+    cloud = "azure" if ".blob.core.windows.net" in url else SCHEMES.get(url.partition("://")[0].lower())
+    return Place(cloud, (region or "").lower()) if cloud else None
+
+
+def dataset_place(dataset: Dataset | None) -> Place | None:
+    return bucket_place(dataset.uri, dataset.region) if dataset else None
+
+
+def egress(source: Place | None, target: Place, gigabytes: float) -> Decimal:
+    if source is None or source == target or not gigabytes:
+        return Decimal(0)
+    prices = geography(source.cloud)
+    per_gb = prices.TO_OWN_REGIONS if source.cloud == target.cloud else prices.TO_ELSEWHERE
+    return to_millionths(per_gb * Decimal(str(gigabytes)))
+
+
+@lru_cache(maxsize=4096)
+def estimated_ms(bucket: Place, at: Place) -> float:
+    """From the distance alone."""
+    there, here = (geography(place.cloud).REGIONS.get(place.region) for place in (bucket, at))
+    kilometres = 0.0 if bucket == at else UNKNOWN_KM
+    if there and here:
+        north, other_north, apart = radians(there[0]), radians(here[0]), radians(there[1] - here[1])
+        kilometres = 6371 * acos(min(1, sin(north) * sin(other_north) + cos(north) * cos(other_north) * cos(apart)))
+    return round(STORE_MS + BORDER_MS * (bucket.cloud != at.cloud) + MS_PER_KM * kilometres, 1)
+
+
+def measured_ms(bucket: Place) -> dict[tuple[str, str], float]:
+    """By provider and zone."""
+    rows = Latency.objects.filter(bucket_cloud=bucket.cloud, bucket_region=bucket.region)
+    return {(cloud, zone): ms for cloud, zone, ms in rows.values_list("provider", "zone", "milliseconds")}
+
+
+def record_latency(offer: Offer, bucket: Place, milliseconds: float) -> None:
+    """A sandbox node is not where it says it is, so its word is not kept."""
+    if offer.account.simulated or not bucket.region:
+        return
+    row, made = Latency.objects.get_or_create(
+        provider=offer.provider,
+        zone=offer.zone,
+        bucket_cloud=bucket.cloud,
+        bucket_region=bucket.region[:64],
+        defaults={"milliseconds": milliseconds},
+    )
+    if not made:
+        row.milliseconds += (milliseconds - row.milliseconds) / 4
+        row.save(update_fields=["milliseconds"])

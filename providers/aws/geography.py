@@ -1,0 +1,19 @@
+"""Where AWS's regions are, and what it charges for data that leaves one."""
+
+from decimal import Decimal
+
+# USD per GB, at the first tier from a US region.
+TO_OWN_REGIONS = Decimal("0.02")
+TO_ELSEWHERE = Decimal("0.09")
+
+# Latitude and longitude, to the nearest city.
+REGIONS = {
+    "us-east-1": (39, -77), "us-east-2": (40, -83), "us-west-1": (37, -122), "us-west-2": (46, -120),
+    "ca-central-1": (46, -74), "ca-west-1": (51, -114), "sa-east-1": (-24, -47), "eu-west-1": (53, -6),
+    "eu-west-2": (52, 0), "eu-west-3": (49, 2), "eu-central-1": (50, 9), "eu-central-2": (47, 9),
+    "eu-north-1": (59, 18), "eu-south-1": (45, 9), "eu-south-2": (40, -4), "il-central-1": (32, 35),
+    "me-central-1": (25, 55), "me-south-1": (26, 51), "af-south-1": (-34, 18), "ap-south-1": (19, 73),
+    "ap-south-2": (17, 78), "ap-southeast-1": (1, 104), "ap-southeast-2": (-34, 151), "ap-southeast-3": (-6, 107),
+    "ap-southeast-4": (-38, 145), "ap-east-1": (22, 114), "ap-northeast-1": (36, 140), "ap-northeast-2": (38, 127),
+    "ap-northeast-3": (35, 136),
+}  # fmt: skip
