@@ -11,6 +11,7 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 _django = get_wsgi_application()
 
 from config.holding import App, Receive, Send, holding, watcher  # noqa: E402  needs Django to be set up
+from jobs.tunnels import keeper  # noqa: E402
 
 _views = holding(cast(App, WSGIMiddleware(cast(Any, _django), workers=int(os.environ.get("SKYFARE_WEB_THREADS", 8)))))
 
@@ -18,7 +19,7 @@ _views = holding(cast(App, WSGIMiddleware(cast(Any, _django), workers=int(os.env
 async def application(scope: Any, receive: Receive, send: Send) -> None:
     if scope["type"] == "lifespan":
         await receive()
-        watching = asyncio.create_task(watcher.run())
+        watching = asyncio.gather(watcher.run(), keeper.keep())
         await send({"type": "lifespan.startup.complete"})
         await receive()
         watching.cancel()

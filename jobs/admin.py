@@ -6,7 +6,7 @@ from accounts.access import signed_in
 from accounts.admin import ReadOnlyAdmin
 from accounts.models import audit
 from jobs import routing_admin, runs  # noqa: F401
-from jobs.models import Run, Stray
+from jobs.models import Run, Stray, TeamIdentity
 from jobs.reconciler.scheduling import send
 
 
@@ -34,3 +34,8 @@ class StrayAdmin(ReadOnlyAdmin):
             Stray.objects.filter(pk=stray.pk).update(condemned=True)
             audit(signed_in(request), "stray.remove", stray)
             send("sweep_account", "long", stray.account_id)
+
+
+@admin.register(TeamIdentity)
+class TeamIdentityAdmin(admin.ModelAdmin):
+    list_display = ["team", "account", "identity"]

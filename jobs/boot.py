@@ -13,18 +13,23 @@ import skyfare
 from accounts.tokens import local_url
 from jobs.models import Attempt
 from jobs.reconciler import limits
+from jobs.tunnels import nodes as tunnels
 from providers.base import Launch
 
+DOCKER = "docker:"
 DEAD_MAN_MARGIN = 900  # seconds past max_duration, for booting and a last save
 
 
 def server_url(attempt: Attempt) -> str:
     """Where the attempt's nodes reach us."""
-    return (not attempt.offer.account.simulated and settings.PUBLIC_URL) or local_url()
+    if tunnels.needed(attempt):
+        return f"http://127.0.0.1:{tunnels.node_port(attempt)}"
+    return local_url() if attempt.offer.account.simulated else settings.PUBLIC_URL
 
 
-def boot_script(attempt: Attempt, token: str) -> str:
+def boot_script(attempt: Attempt, token: str, *, container: bool = False) -> str:
     values = {"URL": server_url(attempt), "TOKEN": token, "CLOUD": attempt.offer.account.cloud}
+    values |= {"CONTAINER": "1"} if container else {}
     exports = "\n".join(f"export SKYFARE_AGENT_{name}={shlex.quote(value)}" for name, value in values.items())
     return Path(__file__).with_name("boot.sh").read_text().replace("# (settings)", exports)
 
@@ -33,15 +38,20 @@ def launch_request(attempt: Attempt, token: str) -> Launch:
     run = attempt.run
     candidate = run.task.candidates[attempt.candidate]
     left = limits.time_left(run, list(run.attempts.all()), timezone.now())
+    account, image = attempt.offer.account, candidate.image_in(attempt.offer.region) or ""
+    container = image.startswith(DOCKER) and not account.simulated
     return Launch(
         group=attempt.group,
         listing=attempt.offer.listing(),
-        boot_script=boot_script(attempt, token),
+        boot_script=boot_script(attempt, token, container=container),
         disk_gb=candidate.disk_gb,
         disk_tier=candidate.resources.disk_tier,
-        image=candidate.image_in(attempt.offer.region),
+        image=None if container or image.startswith("skypilot:") else image or None,  # SkyPilot's own GPU images
         labels=candidate.resources.labels or {},
         max_run_seconds=None if left is None else max(0, int(left.total_seconds())) + DEAD_MAN_MARGIN,
+        identity=run.team.identities.filter(account=account).values_list("identity", flat=True).first(),
+        ssh_public_key=tunnels.public_key(),
+        needs_ssh=tunnels.needed(attempt),
     )
 
 

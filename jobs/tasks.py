@@ -2,6 +2,7 @@ from celery import shared_task
 
 from jobs import logs, sweeper, uploads
 from jobs.checkpoints import places, pruning
+from jobs.clouds import checks
 from jobs.reconciler import machines, moving, scheduling, step
 from providers.models import CloudAccount
 
@@ -60,3 +61,13 @@ def sweep_checkpoints() -> None:
 @shared_task(queue="long", every=3600)
 def remove_unneeded_uploads() -> None:
     uploads.remove_unneeded()
+
+
+@shared_task(queue="long")
+def check_account(check_id: int) -> None:
+    checks.look(check_id)
+
+
+@shared_task(queue="short", every=15)
+def tidy_checks() -> None:
+    checks.tidy()

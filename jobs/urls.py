@@ -1,4 +1,4 @@
-from django.urls import path
+from django.urls import include, path
 from rest_framework.routers import SimpleRouter
 
 from jobs import views
@@ -9,6 +9,7 @@ router.register("api/v1/runs", runs.RunViewSet, "api-run")
 
 urlpatterns = [
     *router.urls,
+    path("", include("jobs.clouds.urls")),
     path("api/v1/quotes/", runs.create_quote),
     path("api/v1/uploads/", runs.create_upload),
     path("api/v1/uploads/limits/", files.upload_limits),

@@ -1,6 +1,7 @@
 """Reads an account's prices into our own table, writing only what has changed."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
@@ -54,6 +55,20 @@ def poll(account_id: int) -> None:
             changes["poll_problem"] = "\n".join(problems[:10])
         CloudAccount.objects.filter(pk=account_id, lease=lease).update(**changes)
     polled.send(CloudAccount, account=account)
+
+
+def poll_now(account_id: int) -> None:
+    """Read the whole catalog, after any poll that is under way."""
+    while True:
+        with leased(CloudAccount, account_id) as lease:
+            if lease:
+                asked_at = timezone.now()
+                CloudAccount.objects.filter(pk=account_id).update(catalog_due_at=asked_at)
+                break
+        time.sleep(0.5)
+    while not CloudAccount.objects.filter(pk=account_id, polled_at__gte=asked_at).exists():
+        poll(account_id)
+        time.sleep(0.1)
 
 
 def _read(account: CloudAccount, provider: Provider, whole: bool) -> list[str]:

@@ -6,7 +6,7 @@ import time
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.utils import timezone
 
 from accounts.fields import unseal
@@ -37,11 +37,14 @@ def provider_for(account: CloudAccount) -> Provider:
 
 def pace(account: CloudAccount, name: str, seconds: float) -> None:
     """Book the next turn for this kind of call, and sleep until it comes."""
+    borrowed = connection.connection is None  # a provider's own short-lived thread, which would never close it
     with transaction.atomic():
         row, _ = Pace.objects.select_for_update().get_or_create(name=f"{account.pk}:{name}")
         turn = max(row.next_at, timezone.now())
         row.next_at = turn + timedelta(seconds=seconds)
         row.save()
+    if borrowed:
+        connection.close()
     time.sleep(max(0, (turn - timezone.now()).total_seconds()))
 
 

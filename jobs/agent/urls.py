@@ -1,11 +1,12 @@
 from django.urls import path
 
-from jobs.agent import activity, storage, views
+from jobs.agent import activity, containers, storage, views
 
 MOUNT = "nodes/<int:rank>/commands/<int:number>/mounts/<int:mount>"
 
 urlpatterns = [
     path("package", views.package),
+    path("container", containers.container),
     path("nodes", views.register),
     path("notice", views.notice),
     path("remarks", views.remark),

@@ -1,6 +1,7 @@
 from jobs.models.activity import Activity, IdlePolicy
 from jobs.models.attempts import WANTED, Attempt, EndReason, LaunchState, Node, Phase, Resource, Stray
 from jobs.models.checkpoints import Checkpoint, CheckpointPart, Saving, Upload
+from jobs.models.clouds import AccountCheck, TeamIdentity, Tunnel
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
 from jobs.models.data import BucketMount
 from jobs.models.policies import FallbackPolicy
@@ -10,6 +11,7 @@ from jobs.models.runs import ENDED, Event, Pulse, Run, State
 __all__ = [
     "ENDED",
     "WANTED",
+    "AccountCheck",
     "Activity",
     "Attempt",
     "BucketMount",
@@ -34,6 +36,8 @@ __all__ = [
     "Stage",
     "State",
     "Stray",
+    "TeamIdentity",
     "Ticket",
+    "Tunnel",
     "Upload",
 ]

@@ -30,7 +30,9 @@ def inspect(turn: Turn, provider: Provider) -> None:
         attempt.checked_at = asked_at
         attempt.save()
         if attempt.phase == Phase.LIVE:
-            if any(machine.reclaimed for machine in machines):
+            # Azure deletes what it evicts, and says why only minutes later.
+            vanished = attempt.machines_gone > len(down) and attempt.group.market == "spot"
+            if vanished or any(machine.reclaimed for machine in machines):
                 leave(run, attempt, EndReason.RECLAIMED, f"{attempt.place} reclaimed a machine.", SAVE_SECONDS)
             elif attempt.machines_gone:
                 why = f" ({down[0].detail})" if down and down[0].detail else ""

@@ -13,6 +13,7 @@ from jobs.extensions import attempt_started
 from jobs.models import Attempt, Resource, Run
 from jobs.reconciler.scheduling import wake
 from jobs.states import locked
+from jobs.tunnels import nodes as tunnels
 from pricing.evidence import observe
 from providers.base import Machine
 
@@ -52,6 +53,7 @@ def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], sin
     found = [resource for machine in machines for resource in machine.resources]
     rows = [Resource(attempt=attempt, kind=each.kind, cloud_id=each.id) for each in found]
     Resource.objects.bulk_create(rows, ignore_conflicts=True)
+    tunnels.record(attempt, machines)
     if machines and attempt.started_at is None:
         attempt.number = (run.attempts.aggregate(last=Max("number"))["last"] or 0) + 1
         attempt.started_at = attempt.accrued_until = since

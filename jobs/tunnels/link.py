@@ -23,25 +23,19 @@ class Link:
 
 
 async def hold(link: Link, private_keys: list[bytes], server_port: int, note: Callable[[str], Awaitable[None]]) -> None:
-    """Keeps the tunnel open until cancelled. `note` hears each new problem, and an empty one when it is open."""
-    keys, last = [asyncssh.import_private_key(each) for each in private_keys], None
-
-    async def tell(problem: str) -> None:
-        nonlocal last
-        if problem != last:
-            await note(last := problem)
-
+    """Keeps the tunnel open until cancelled. `note` hears each problem, and an empty one when it is open."""
+    keys = [asyncssh.import_private_key(each) for each in private_keys]
     while True:
         try:
             async with await _connect(link, keys) as ssh:
                 if host_key := ssh.get_server_host_key():
                     link.host_key = host_key.export_public_key().decode().strip()
                 await _forward(ssh, link.node_port, server_port)
-                await tell("")
+                await note("")
                 await ssh.wait_closed()
-                await tell(f"SSH to {link.address}: the connection dropped")
+                await note(f"SSH to {link.address}: the connection dropped")
         except (OSError, asyncssh.Error, asyncssh.ChannelListenError) as error:
-            await tell(f"SSH to {link.address}: {str(error) or 'no answer'}")
+            await note(f"SSH to {link.address}: {str(error) or 'no answer'}")
         await asyncio.sleep(RETRY_SECONDS)
 
 

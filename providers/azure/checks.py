@@ -1,12 +1,10 @@
 """What an Azure subscription lacks. Azure lists the actions that we may take in our resource group."""
 
-import json
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
 
-from providers import calls
+from providers import calls, policies
 from providers.azure import arm, auth, signals, sizes
 from providers.azure.errors import ASSIGN_ROLE, RAISE_QUOTA, translated
 from providers.base import Connection, Finding
@@ -54,7 +52,7 @@ def _permissions(connection: Connection) -> list[Finding]:
 
     return [
         Finding(f"permission {action}", False, "not granted", ASSIGN_ROLE, optional=action.startswith(OPTIONAL))
-        for action in json.loads(Path(__file__).with_name("policy.json").read_text())["Actions"]
+        for action in policies.read("azure")["Actions"]
         if not any(matches(action, each["actions"]) and not matches(action, each["notActions"]) for each in grants)
     ] or [Finding("permissions", True)]
 

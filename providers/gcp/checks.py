@@ -1,13 +1,11 @@
 """What a GCP project lacks. Google tells us outright which of our role's permissions we hold."""
 
-import json
 from collections.abc import Iterator
-from pathlib import Path
 
 from google.api_core.exceptions import NotFound
 from google.auth.transport.requests import Request
 
-from providers import calls
+from providers import calls, policies
 from providers.base import Connection, Finding
 from providers.errors import ProviderError
 from providers.gcp import auth, launching, signals, skus
@@ -39,7 +37,7 @@ def check(connection: Connection) -> list[Finding]:
 
 
 def _permissions(connection: Connection) -> list[Finding]:
-    needed = json.loads(Path(__file__).with_name("policy.json").read_text())["includedPermissions"]
+    needed = policies.read("gcp")["includedPermissions"]
     path = f"/v1/projects/{auth.project(connection)}:testIamPermissions"
     held = auth.call(connection, "cloudresourcemanager", "POST", path, json={"permissions": needed})
     return [

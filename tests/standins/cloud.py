@@ -74,7 +74,7 @@ class Cloud:
         self.launches.set()
         self.lock = threading.RLock()
         self.installation = uuid.uuid4().hex[:8]
-        self.node_env, self.objects = {}, {}
+        self.objects = {}
         self.server = make_server("127.0.0.1", 0, self.wsgi, threaded=True, request_handler=Quiet)
         self.url = f"http://127.0.0.1:{self.server.port}"
         self.settings = {"endpoint": self.url, "regions": list(self.regions), "settle_seconds": 2}
@@ -141,6 +141,7 @@ class Cloud:
         for program in HOST_PROGRAMS:
             (folder / "bin" / program).write_text(f'#!/bin/sh\necho "{program} $*" >> {folder}/host-commands\nexit 1\n')
             (folder / "bin" / program).chmod(0o755)
+        assert not vm.scripts["skyfare"] or "SKYFARE_NODE_ROOT" in vm.scripts["skyfare"], "it would change the host"
         (folder / "boot").write_text(vm.scripts["skyfare"])
         environment = {
             "PATH": f"{folder}/bin:{self.root}/bin:{Path(sys.executable).parent}:/usr/bin:/bin",
@@ -148,7 +149,7 @@ class Cloud:
             "STANDIN_VM": vm.marker,
             "SKYFARE_NODE_ROOT": str(folder / "root"),
             "SKYFARE_METADATA_URL": f"{self.url}/vm/{vm.id}",
-            **self.node_env,
+            "SKYFARE_NODE_ADDRESS": "127.0.0.1",
         }
         with (folder / "console").open("ab") as console:
             vm.process = subprocess.Popen(

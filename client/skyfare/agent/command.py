@@ -73,6 +73,8 @@ class Command(threading.Thread):
         try:
             if self.brief["stage"] > ASSIGNED:
                 raise Ended("The node restarted", interrupted=True)
+            if self.machine.trouble:
+                raise Ended(self.machine.trouble)
             self._prepare()
             self._stage = READY
             while not (self.brief["alone"] or self.go.wait(0.05) or self._on_notice()):

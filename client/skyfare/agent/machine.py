@@ -16,6 +16,7 @@ class Machine:
         self.cloud = cloud
         self.link = link
         self.rank = 0
+        self.trouble = ""  # why no command can run here
         self.home = Path.home()
         self.workdir = self.home / "sky_workdir"
         self.checkpoint_dir = root / "checkpoint"

@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from skyfare.agent import notices
+from skyfare.agent import container, notices
 from skyfare.agent.command import Command
 from skyfare.agent.link import Link, Superseded
 from skyfare.agent.machine import Machine
@@ -28,6 +28,11 @@ def main() -> None:
         Path(os.environ.pop("SKYFARE_NODE_ROOT")), settings["CLOUD"], Link(settings["URL"], settings["TOKEN"])
     )
     metadata_url = os.environ.pop("SKYFARE_METADATA_URL", None)
+    if "CONTAINER" in settings:
+        with contextlib.suppress(Superseded):
+            machine.trouble = container.run_agent(machine, settings, metadata_url)
+        if not machine.trouble:
+            _leave(settings)
     threading.Thread(target=_watch_cloud, args=(machine, metadata_url), daemon=True).start()
     commands: dict[int, Command] = {}
     if "DEAD_MAN" in settings:
@@ -37,6 +42,10 @@ def main() -> None:
         _take_orders(machine, commands)
     for command in commands.values():
         command.kill()
+    _leave(settings)
+
+
+def _leave(settings: dict[str, str]) -> None:
     if "DEAD_MAN" in settings:
         _power_off()
     os._exit(0)  # other threads may be waiting on the server
@@ -101,4 +110,6 @@ def _dead_man(commands: dict[int, Command]) -> None:
 
 def _power_off() -> None:
     """On AWS and GCP this ends the charge for the GPUs. The server's terminate call ends everything else."""
+    if container.is_inside():
+        os._exit(0)  # the agent outside does it
     subprocess.run(["sudo", "-n", "shutdown", "-h", "+10"], check=False)

@@ -27,6 +27,8 @@ COMMANDS = {
     "relabel": ("costs:relabel", "move a run's cost to another team, experiment or model family"),
     "bills": ("bills:bills", "import the clouds' bills, and see whose each charge is"),
     "budgets": ("budgets:budgets", "limit what a team or an experiment spends"),
+    "clouds": ("clouds:clouds", "connect a cloud account, or check one"),
+    "check": ("clouds:check", "the same as `clouds check`"),
     "open": ("access:open_browser", "sign in to the web app"),
     "tokens": ("access:tokens", "make an API token"),
     "server": ("server:server", "start, stop or inspect the local server"),

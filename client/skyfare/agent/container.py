@@ -1,0 +1,112 @@
+"""`image_id: docker:…`. The agent starts itself again inside the container.
+
+There it shares the job's processes and files, so signals, checkpoints and mounts work as they do on a bare node.
+"""
+
+from __future__ import annotations
+
+import collections
+import os
+import shutil
+import subprocess
+import time
+from subprocess import PIPE, STDOUT
+
+from skyfare.agent.machine import Machine
+
+NAME = "skyfare"
+PULL_TRIES = 3
+INSTALL_DOCKER = "apt-get -o DPkg::Lock::Timeout=300 update && apt-get -o DPkg::Lock::Timeout=300 install -y docker.io"
+ENTRY = """
+find_python() {
+  for python in python3 /usr/bin/python3 python; do
+    "$python" -c 'import ssl, sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null && return
+  done
+}
+command -v bash >/dev/null || { echo 'The image has no bash.'; exit 1; }
+find_python || (export DEBIAN_FRONTEND=noninteractive; apt-get update && apt-get install -y python3 ca-certificates)
+find_python || { echo 'The image has no Python 3.9 or later, and apt-get could not add one.'; exit 1; }
+exec "$python" -I -S -c 'import runpy, sys; sys.path.insert(0, sys.argv[1]); runpy.run_module("skyfare.agent")' \
+  "$SKYFARE_NODE_ROOT/skyfare.zip"
+"""
+
+
+class Failed(Exception):
+    pass
+
+
+def is_inside() -> bool:
+    return "SKYFARE_IN_CONTAINER" in os.environ
+
+
+def run_agent(machine: Machine, settings: dict[str, str], metadata_url: str | None) -> str:
+    """Returns when the agent inside has finished, or with the reason why there is none."""
+    environment = {f"SKYFARE_AGENT_{name}": value for name, value in settings.items() if name != "CONTAINER"}
+    environment.update(SKYFARE_NODE_ROOT=str(machine.root), SKYFARE_IN_CONTAINER="1")
+    if metadata_url:
+        environment["SKYFARE_METADATA_URL"] = metadata_url
+    try:
+        _run(machine, environment)
+    except Failed as failure:
+        return str(failure)
+    return ""
+
+
+def _run(machine: Machine, environment: dict[str, str]) -> None:
+    wanted, docker = machine.link.get("container"), _docker()
+    if _works([*docker, "container", "inspect", NAME]):  # the machine was stopped and started
+        _call([*docker, "start", "--attach", NAME], "The container stopped")
+        return
+    if login := wanted["login"]:
+        command = [
+            *docker,
+            "login",
+            "--username",
+            login["username"],
+            "--password-stdin",
+            *filter(None, [login["server"]]),
+        ]
+        _call(command, "Docker could not sign in to the registry", login["password"])
+    _pull(docker, wanted["image"])
+    variables = machine.root / "container.env"  # a file, so that the token is in no command line
+    variables.touch(0o600)
+    variables.write_text("".join(f"{name}={value}\n" for name, value in environment.items()))
+    options = ["--name", NAME, "--init", "--user=0", "--network=host", "--ipc=host", "--ulimit=memlock=-1"]
+    options += ["--device=/dev/fuse", "--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]  # for mounts
+    options += ["--volume", f"{machine.root}:{machine.root}", "--env-file", str(variables), "--entrypoint=/bin/sh"]
+    options += ["--gpus=all"] if wanted["gpus"] else []
+    _call([*docker, "run", *options, "--", wanted["image"], "-c", ENTRY], "The container stopped")
+
+
+def _docker() -> list[str]:
+    as_root = ["sudo", "-n"] if os.getuid() else []
+    if not shutil.which("docker"):  # GCP's image has NVIDIA's container toolkit and no Docker
+        _call([*as_root, "sh", "-c", INSTALL_DOCKER], "The node has no Docker, and installing it failed")
+    return ["docker"] if _works(["docker", "info"]) else [*as_root, "docker"]
+
+
+def _pull(docker: list[str], image: str) -> None:
+    for tries_left in reversed(range(PULL_TRIES)):
+        try:
+            return _call([*docker, "pull", "--quiet", "--", image], f"Docker could not pull {image}")
+        except Failed as failure:
+            if not tries_left or any(word in str(failure) for word in ("denied", "not found", "unknown", "invalid")):
+                raise
+            time.sleep(10)
+
+
+def _works(command: list[str]) -> bool:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def _call(command: list[str], failure: str, given: str = "") -> None:
+    try:
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, text=True, errors="replace") as process:
+            assert process.stdin and process.stdout
+            process.stdin.write(given)
+            process.stdin.close()
+            last = collections.deque(process.stdout, 3)
+    except OSError as error:
+        raise Failed(f"{failure}: {error}") from None
+    if process.returncode:
+        raise Failed(f"{failure}: {' '.join(''.join(last).split()).rstrip('.') or f'status {process.returncode}'}")

@@ -1,0 +1,160 @@
+import getpass
+import json
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from skyfare import connection, credentials
+from skyfare.cli import output
+from skyfare.credentials.reading import decode
+from skyfare.errors import BadInput, NotFound
+
+NONE_YET = "No cloud is connected, so launches go to the sandbox. Run `skyfare clouds connect aws|gcp|azure|lambda`."
+
+
+def clouds(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, dest="command")
+    connect = commands.add_parser("connect", help="find or take a cloud's credentials, check them and store them")
+    connect.add_argument("cloud", type=str.lower, choices=credentials.CLOUDS)
+    source = connect.add_mutually_exclusive_group()
+    source.add_argument("--file", help="read the credentials from this file; - is standard input")
+    source.add_argument("--paste", action="store_true", help="ask for them, even if some are found here")
+    source.add_argument("--profile", help="an AWS profile")
+    connect.add_argument("--project", help="a GCP project other than the key's own")
+    connect.add_argument("--subscription", help="an Azure subscription's id")
+    connect.add_argument("--name", default="", help="for a second account in the same cloud")
+    connect.add_argument("--region", action="append", help="use only this region; may be repeated")
+    connect.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="see docs/clouds.md")
+    connect.add_argument("--force", action="store_true", help="replace credentials that cannot see running machines")
+    connect.set_defaults(act=_connect)
+    check(commands.add_parser("check", help="name what each account lacks, with the fix"))
+    commands.add_parser("list", help="list the connected accounts").set_defaults(act=_list)
+    policy = commands.add_parser("policy", help="print the least that Skyfare must be allowed")
+    policy.add_argument("cloud", type=str.lower, choices=credentials.CLOUDS)
+    policy.add_argument("--subscription", default="SUBSCRIPTION_ID", help="the Azure subscription to write it for")
+    policy.set_defaults(act=_policy)
+
+
+def check(parser: ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every account")
+    parser.add_argument("--launch", action="store_true", help="start the cheapest machine, use it and remove it")
+    parser.set_defaults(act=_check)
+
+
+def _connect(asked: Namespace) -> int:
+    settings = dict(map(_setting, asked.set)) | ({"regions": asked.region} if asked.region else {})
+    connection.get("clouds/")  # before anyone pastes a secret for a server that is away, or will refuse them
+    try:
+        given = credentials.parse(asked.cloud, _given(asked), project=asked.project, subscription_id=asked.subscription)
+    except credentials.Unusable as error:
+        raise BadInput(str(error), field="credentials") from None
+    body = {"cloud": asked.cloud, "name": asked.name, "credentials": given, "settings": settings, "force": asked.force}
+    output.say(f"Checking with {output.CLOUD_NAMES[asked.cloud]} and reading its prices, which can take a few minutes.")
+    report = _follow(connection.post("clouds/", body))
+    if report["ok"]:
+        verdict = f"Launches now buy real machines. Try one: `skyfare clouds check {report['account']} --launch`."
+    elif report["stored"]:
+        verdict = "The credentials are stored. Mend what failed, then run `skyfare clouds check`."
+    else:
+        verdict = "Nothing was stored."
+    output.show(report, verdict)
+    return 0 if report["ok"] else 1
+
+
+def _given(asked: Namespace) -> str | dict[str, Any]:
+    if asked.file:
+        try:
+            return decode(sys.stdin.buffer.read() if asked.file == "-" else Path(asked.file).read_bytes())
+        except OSError as error:
+            raise BadInput(f"Cannot read {asked.file}: {error.strerror}.") from None
+    found = [] if asked.paste else credentials.find(asked.cloud)
+    if asked.profile and not (found := [each for each in found if each.source == f"profile {asked.profile}"]):
+        raise BadInput(f"There is no AWS profile {asked.profile} with credentials. See `aws configure list-profiles`.")
+    if found:
+        others = ", ".join(each.source for each in found[1:])
+        output.say(f"Using {found[0].source}." + (f" Also found: {others}." if others else ""))
+        return found[0].credentials
+    wanted = credentials.CLOUDS[asked.cloud].PASTE
+    if output.as_json or not sys.stdin.isatty():
+        raise BadInput(f"No credentials were found here. Use --file with {wanted}.", field="credentials")
+    return _pasted(wanted)
+
+
+def _pasted(wanted: str) -> str:
+    prompt = f"Paste {wanted}. It will not be shown. End with an empty line.\n"
+    try:
+        import termios
+    except ImportError:  # Windows
+        return "\n".join(iter(lambda: getpass.getpass(prompt), ""))
+    # Not getpass, which throws away what follows the first line of a paste.
+    before, quiet = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)
+    quiet[3] &= ~termios.ECHO
+    try:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, quiet)
+        print(prompt, end="", flush=True)
+        return "\n".join(iter(lambda: sys.stdin.readline().strip(), ""))
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+
+
+def _setting(written: str) -> tuple[str, Any]:
+    key, equals, value = written.partition("=")
+    if not equals:
+        raise BadInput(f"Write --set KEY=VALUE, not {written}.")
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        return key, value or None
+
+
+def _check(asked: Namespace) -> int:
+    known = [each["name"] for each in connection.get("clouds/")]
+    for name in asked.names:
+        if name.lower() not in map(str.lower, known):
+            raise NotFound(f"No account is named {name}. " + (f"Connected: {', '.join(known)}." if known else NONE_YET))
+    names = [name for name in known if not asked.names or name.lower() in map(str.lower, asked.names)]
+    started = [connection.post(f"clouds/{name}/checks/", {"launch": asked.launch}) for name in names]
+    reports = [_follow(each) for each in started]
+    output.show(reports, "" if reports else NONE_YET)
+    return 0 if all(each["ok"] for each in reports) else 1
+
+
+def _follow(report: dict[str, Any]) -> dict[str, Any]:
+    """Prints each finding as it comes."""
+    output.say(report["account"])
+    shown: list[dict[str, Any]] = []
+    while True:
+        for each in report["findings"]:
+            if each not in shown:
+                shown.append(each)
+                mark = "ok" if each["ok"] else "note" if each["optional"] else "FAIL"
+                output.say(f"  {mark:6}{each['name']}" + (f": {each['detail']}" if each["detail"] else ""))
+                if each["fix"]:
+                    output.say(f"        {each['fix']}")
+        if report["done"]:
+            return report
+        time.sleep(0.3)
+        report = connection.server(patience=60).call("GET", f"{connection.API}cloud-checks/{report['id']}/")
+
+
+def _list(asked: Namespace) -> None:
+    accounts = connection.get("clouds/")
+    rows = [
+        [
+            each["name"],
+            each["cloud"] + ("" if each["enabled"] else " (off)"),
+            ", ".join(each["settings"].get("regions", ["all"])),
+            each["polled_at"] and f"{output.span(each['polled_at'])} ago",
+            (each["poll_problem"] or each["sweep_problem"]).partition("\n")[0] or None,
+        ]
+        for each in accounts
+    ]
+    output.show(accounts, output.table(["NAME", "CLOUD", "REGIONS", "POLLED", "PROBLEM"], rows) if rows else NONE_YET)
+
+
+def _policy(asked: Namespace) -> None:
+    text = json.dumps(connection.get(f"cloud-policies/{asked.cloud}/"), indent=2)
+    text = text.replace("SUBSCRIPTION_ID", json.dumps(asked.subscription)[1:-1])
+    output.show(json.loads(text), text)

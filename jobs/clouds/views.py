@@ -1,0 +1,80 @@
+from django import forms
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_POST
+
+from accounts.access import require_admin, signed_in
+from jobs.clouds import checks
+from jobs.models import AccountCheck
+from providers.models import CLOUD_NAMES, SANDBOX, CloudAccount
+from skyfare import credentials
+from skyfare.errors import BadInput
+
+
+class Unrepeated(forms.Textarea):
+    """A secret is never written back into the page."""
+
+    def format_value(self, value: object) -> None:
+        return None
+
+
+class ConnectForm(forms.Form):
+    source = forms.ChoiceField(label="Credentials", widget=forms.RadioSelect, required=False)
+    pasted = forms.CharField(
+        widget=Unrepeated({"rows": 5, "autocomplete": "off", "spellcheck": "false"}), required=False
+    )
+    name = forms.SlugField(max_length=50, required=False, help_text="Only for a second account in the same cloud.")
+    regions = forms.RegexField(r"^[a-z0-9, -]*$", required=False, help_text="Separated by commas. Empty means all.")
+
+
+@sensitive_post_parameters()
+def connect(request: HttpRequest, cloud: str) -> HttpResponse:
+    require_admin(user := signed_in(request), "connect a cloud")
+    # A deployed server's own credentials are its operator's, and not for an admin to pick up.
+    found = {} if settings.DEPLOYED else {each.source: each.credentials for each in credentials.find(cloud)}
+    form = ConnectForm(request.POST or None, initial={"source": next(iter(found), "")})
+    form.fields["pasted"].help_text = f"Paste {credentials.CLOUDS[cloud].PASTE}."
+    if found:
+        form.fields["source"].choices = [*((name, f"Use {name}") for name in found), ("", "Paste them")]  # type: ignore[attr-defined]
+    else:
+        del form.fields["source"]
+    if form.is_valid():
+        asked = form.cleaned_data
+        regions = asked["regions"].replace(",", " ").split()
+        given = asked["pasted"] or found.get(asked.get("source"), "")
+        try:
+            checks.connect(user, cloud, given, name=asked["name"], settings={"regions": regions} if regions else {})
+        except BadInput as error:
+            form.add_error("name" if error.field == "name" else "pasted", error.message)
+        else:
+            return redirect("clouds")
+    return render(request, "jobs/connect_cloud.html", {"form": form, "cloud": cloud, "title": CLOUD_NAMES[cloud]})
+
+
+def clouds(request: HttpRequest) -> HttpResponse:
+    require_admin(signed_in(request), "manage cloud accounts")
+    accounts = {each.name: each for each in CloudAccount.objects.exclude(cloud=SANDBOX)}
+    latest = {each.name: each for each in AccountCheck.objects.select_related("run").order_by("pk")}
+    rows = [
+        {
+            "name": name,
+            "account": accounts.get(name),
+            "check": checks.describe(latest[name]) if name in latest else None,
+        }
+        for name in sorted({*accounts, *latest})
+    ]
+    context = {
+        "rows": rows,
+        "busy": any(isinstance(row["check"], dict) and not row["check"]["done"] for row in rows),
+        "clouds": {cloud: CLOUD_NAMES[cloud] for cloud in credentials.CLOUDS},
+    }
+    return render(request, "jobs/clouds.html", context)
+
+
+@require_POST
+def check(request: HttpRequest, name: str) -> HttpResponse:
+    account = get_object_or_404(CloudAccount.objects.exclude(cloud=SANDBOX), name=name)
+    checks.check(signed_in(request), account, launch="launch" in request.POST)
+    return redirect("clouds")
