@@ -15,7 +15,7 @@ from accounts.fields import seal
 from accounts.models import User, audit
 from jobs.clouds import trial
 from jobs.models import AccountCheck, Attempt, Phase, Stray
-from jobs.reconciler.scheduling import send
+from jobs.reconciler.scheduling import send, wake_waiting
 from pricing import offers, polling
 from pricing.models import Bench
 from providers import bills
@@ -132,6 +132,7 @@ def _findings(row: AccountCheck) -> Iterator[Finding]:
         audit(row.user, "cloud.connect", account)
     # Whoever checks has usually just fixed something, so what the cloud refused gets another chance.
     Bench.objects.filter(account=account, offer=None).delete()
+    wake_waiting()
     yield _offers(account, afresh=bool(row.credentials))
     yield bills.check(connection_for(account), timezone.now().date())
     for stray in Stray.objects.filter(account=account):

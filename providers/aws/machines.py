@@ -46,10 +46,11 @@ def machine(instance: dict[str, Any], region: str, *, noticed: bool = False) -> 
 
 
 def terminate(connection: Connection, group: Group) -> bool:
-    region, ours, ec2 = group.region, _ours(connection, group), auth.client(connection, "ec2", group.region)
+    region, ours = group.region, _ours(connection, group)
     alive = [each for each in _instances(connection, region, ours) if each["State"]["Name"] != "terminated"]
     noticed = _under_notice(connection, group, alive)
     with translated():
+        ec2 = auth.client(connection, "ec2", region, attempts=1)  # the reconciler asks again
         for each in alive:
             # An instance that AWS itself ends in its first hour is free; ending it for them would forfeit that.
             free = each["InstanceId"] in noticed and datetime.now(UTC) - each["LaunchTime"] < timedelta(hours=1)

@@ -1,6 +1,7 @@
 """Keeps a test's Python processes on loopback. Its folder is on their PYTHONPATH, and conftest.py imports it."""
 
 import ipaddress
+import os
 import sys
 
 
@@ -25,3 +26,13 @@ def _guard(event, arguments):
 
 
 sys.addaudithook(_guard)
+
+
+def _note_import(event, arguments):
+    if event == "import":
+        with open(f"{os.environ['SKYFARE_TEST_IMPORTS']}/{os.getpid()}", "ab", 0) as file:
+            file.write(f"{arguments[0]}\n".encode())
+
+
+if os.environ.get("SKYFARE_TEST_IMPORTS"):
+    sys.addaudithook(_note_import)

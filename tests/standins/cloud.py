@@ -74,7 +74,7 @@ class Cloud:
         self.launches.set()
         self.lock = threading.RLock()
         self.installation = uuid.uuid4().hex[:8]
-        self.objects = {}
+        self.objects, self.on_boot = {}, lambda vm: None
         self.server = make_server("127.0.0.1", 0, self.wsgi, threaded=True, request_handler=Quiet)
         self.url = f"http://127.0.0.1:{self.server.port}"
         self.settings = {"endpoint": self.url, "regions": list(self.regions), "settle_seconds": 2}
@@ -134,6 +134,7 @@ class Cloud:
 
     def boot(self, vm):
         vm.state = "running"
+        self.on_boot(vm)
         if not self.root:
             return
         folder = Path(self.root, self.name, vm.id)

@@ -1,0 +1,132 @@
+import getpass
+import json
+import re
+
+import requests
+
+from tests.services import eventually
+from tests.standins.sshd import free_port, sshd
+
+# Stands in for Docker: it notes each call, and "runs" the container's command on the stand-in machine itself.
+DOCKER = """#!/bin/bash
+echo "$*" >> "$HOME/docker-calls"
+case $1 in
+  container) exit 1 ;;
+  login) cat > "$HOME/docker-password" ;;
+  pull) [[ $* != *missing* ]] || { echo "manifest unknown"; exit 1; } ;;
+  run)
+    while [ "$1" != -- ]; do [ "$1" != --env-file ] || export $(cat "$2"); shift; done
+    IMAGE=$2 exec sh "$3" "$4" ;;
+esac
+"""
+
+
+def test_from_nothing_three_commands_run_a_job_through_a_tunnel(world):
+    server = world.start(public=False)
+    gcp, port = world.cloud("gcp"), free_port()
+    gcp.settings |= {"ssh_port": port, "ssh_user": getpass.getuser()}
+    (key := world.folder / "key.json").write_text(json.dumps(gcp.credentials["key"]))
+    (world.folder / "authorized_keys").touch()
+    gcp.on_boot = lambda vm: (world.folder / "authorized_keys").write_text(ssh_key(vm))
+
+    with sshd(world.folder, port):
+        connected = world.connect(gcp, paste=False, env={"GOOGLE_APPLICATION_CREDENTIALS": str(key)})
+        assert connected.returncode == 0 and f"Using {key}." in connected.stdout
+        task = server.task_file(run="echo through; sleep 3; echo and again", resources={"accelerators": "L4"})
+        launched = world.cli("launch", "--cloud", "cheapest", task, "--detach")
+        assert "simulated" not in launched.stdout and "Dispatching job to GCP" in launched.stdout
+        server.until_log(name := launched.stdout.split()[-1], "through")
+        server.kill("web")  # and with it the tunnel, which the next web process opens again
+        assert len(server.until_ended(name)["attempts"]) == 1 and "and again" in server.log(name)
+
+        proof = world.cli("clouds", "check", "gcp", "--launch")
+    assert proof.returncode == 0, proof.stdout
+    steps = re.findall(r"ok +(launch|agent|command|removal): (.*)", proof.stdout)
+    assert [step for step, _ in steps] == ["launch", "agent", "command", "removal"]
+    assert "n2-standard-2" in steps[0][1] and "tunnel" in steps[1][1]
+    assert not gcp.leftovers() and not any(server.url in vm.scripts["skyfare"] for vm in gcp.vms.values())
+
+
+def ssh_key(vm):
+    metadata = {each["key"]: each["value"] for each in vm.request["metadata"]["items"]}
+    return metadata["ssh-keys"].removeprefix(f"{getpass.getuser()}:")
+
+
+def test_bad_credentials_say_why_and_replace_nothing(world):
+    server, aws = world.start(), world.cloud("aws")
+    nothing = world.connect(aws, paste=False)
+    assert nothing.returncode == 2 and "No credentials were found" in nothing.stderr
+    assert world.connect(aws, "--set", "subnets=7").returncode == 2
+
+    refused = world.connect(aws, credentials=aws.wrong_credentials)
+    assert (
+        refused.returncode == 1 and "InvalidClientTokenId" in refused.stdout and "Nothing was stored" in refused.stdout
+    )
+    assert server.json("clouds", "list") == []
+
+    aws.denied.add("ec2:RunInstances")
+    aws.quotas["us-east-1", "L-7212CCBC"] = 0
+    lacking = world.connect(aws)
+    assert lacking.returncode == 1 and "FAIL  permission ec2:RunInstances" in lacking.stdout
+    assert "skyfare clouds policy aws" in lacking.stdout and "--quota-code L-7212CCBC" in lacking.stdout
+    assert "ec2:RunInstances" in server.cli("clouds", "policy", "aws").stdout
+    assert server.cli("clouds", "check", "--launch").returncode == 1 and not aws.vms
+
+    aws.denied.clear()
+    assert world.connect(aws, credentials=aws.wrong_credentials).returncode == 1
+    assert [each["ok"] for each in server.json("check")] == [True]
+
+    aws.faults["quota"] = 1
+    name = world.submit("true", {"accelerators": "T4"})
+    assert "Your limit is 0" in server.until_state(name, "waiting")["reason"]
+    assert aws.faults["quota"] == 0 and not aws.vms  # the region's other zones were not tried
+    server.json("clouds", "check")
+    server.until_ended(name)
+
+
+def test_the_page_connects_pasted_credentials_and_never_repeats_them(world):
+    server, azure = world.start(), world.cloud("azure")
+    world.connect(azure)  # which points the account at its stand-in
+    browser = requests.Session()
+    browser.get(server.json("open")["url"])
+
+    def paste(text):
+        browser.get(url := f"{server.url}/clouds/connect/azure/")
+        return browser.post(url, {"pasted": text, "csrfmiddlewaretoken": browser.cookies["skyfare_csrf"]}).text
+
+    page = paste('{"clientSecret": "half~secret"}')
+    assert "no tenant_id" in page and "half~secret" not in page
+    paste(json.dumps(azure.wrong_credentials))
+    page = eventually(lambda: "AADSTS" in (text := browser.get(f"{server.url}/clouds/").text) and text)
+    assert "expired~secret" not in page
+
+
+def test_a_docker_image_gets_the_job_its_gpus_and_the_teams_identity(world):
+    (world.folder / "bin").mkdir()
+    (world.folder / "bin/docker").write_text(DOCKER)
+    (world.folder / "bin/docker").chmod(0o755)
+    server, gcp = world.start(), world.connected("gcp")
+    server.python("""
+        from accounts.models import Team
+        from providers.models import CloudAccount
+        account = CloudAccount.objects.get(name="gcp")
+        Team.objects.create(name="vision").identities.create(account=account, identity="reader@standin.example")
+    """)
+    login = {"SKYPILOT_DOCKER_USERNAME": "me", "SKYPILOT_DOCKER_SERVER": "registry.example"}
+    good = world.submit(
+        'echo "in $IMAGE"; trap "echo saved; exit" TERM; [ $SKYFARE_ATTEMPT = 2 ] || { sleep 600 & wait; }',
+        {"accelerators": "L4", "image_id": "docker:train:1", "use_spot": True},
+        team="vision", envs=login, secrets={"SKYPILOT_DOCKER_PASSWORD": "registry-secret"},
+    )  # fmt: skip
+    server.until_log(good, "in registry.example/train:1")
+    [vm] = gcp.alive()
+    gcp.notify(vm, 120)
+    assert len(server.until_ended(good)["attempts"]) == 2 and "saved" in server.log(good)
+    calls = (world.folder / "gcp" / vm.id / "docker-calls").read_text()
+    assert "--gpus=all" in calls and "registry-secret" not in calls + vm.scripts["skyfare"] and "node_" not in calls
+    assert (world.folder / "gcp" / vm.id / "docker-password").read_text() == "registry-secret"
+    assert vm.request["serviceAccounts"][0]["email"] == "reader@standin.example"
+
+    bad = world.submit("true", {"accelerators": "L4", "image_id": "docker:missing"})
+    assert "could not pull missing: manifest unknown" in server.until_ended(bad, "failed")["reason"]
+    assert "serviceAccounts" not in list(gcp.vms.values())[-1].request and not gcp.leftovers()
