@@ -53,6 +53,8 @@ class World:
 @pytest.fixture
 def world(new_server, tmp_path):
     with ExitStack() as stack:
-        yield World(new_server, tmp_path, stack)
+        yield (world := World(new_server, tmp_path, stack))
+        for run in world.server.get("runs/")["results"]:
+            print(*world.server.history(run["name"]), world.server.log(run["name"]), sep="\n")
         for console in tmp_path.glob("*/*/console"):
             print(console, console.read_text()[-2000:])

@@ -52,6 +52,8 @@ def test_one_run_gets_each_clouds_own_notice_and_moves_on_to_the_next(world):
     assert Decimal(run["cost"]["accrued"]) > 0 and not run["simulated"]
     assert [cloud.leftovers() for cloud in clouds] == [[], [], [], []]
 
+    assert clouds[0].calls["blob"] and clouds[2].calls["blob"] and "own store" not in str(server.history(name))
+
     pages = ["/clouds/", "/api/v1/clouds/", "/api/v1/cloud-checks/1/", f"/runs/{name}/", f"/api/v1/runs/{name}/events/"]
     pages += [f"/admin/providers/cloudaccount/{pk}/change/" for pk in server.python(ACCOUNTS).split()]
     seen = [*world.printed, server.log(name), *(server.transport.send("GET", page).body.decode() for page in pages)]

@@ -11,11 +11,10 @@ import time
 import uuid
 from datetime import UTC, datetime
 from io import BytesIO
-from xml.sax.saxutils import escape
 
 from werkzeug import Response
 
-from tests.standins.cloud import Cloud, Refusal, as_json, cloud_init_scripts, document, policy, rows
+from tests.standins.cloud import Cloud, Refusal, as_json, cloud_init_scripts, document, policy, rows, xml
 
 os.environ.setdefault("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
 IMAGE = "ami-0123456789abcdef0"
@@ -77,12 +76,12 @@ class Aws(Cloud):
     def answer(self, request):
         if request.path == "/spot-advisor-data.json":
             return Response("", 503) if self.due("signals") else document("aws/spot_advisor_gpu.json")
+        if "/s3/" in signature(request) or not signature(request):
+            return self.forward(request)
         key, _, region, service = re.search("Credential=([^, ]*)", signature(request))[1].split("/")[:4]
         if key != self.credentials["access_key_id"]:
             code = "AuthFailure" if service == "ec2" else "InvalidClientTokenId"
             raise Refusal(403, code, "The security token included in the request is invalid.")
-        if service == "s3":
-            return self.forward(request)
         action = request.form.get("Action") or request.headers["X-Amz-Target"].rpartition(".")[2]
         self.calls[action] += 1
         if service != "sts" and f"{service}:{action}" not in self.allowed - self.denied:
@@ -232,7 +231,7 @@ class Aws(Cloud):
 
 
 def signature(request):
-    return request.headers.get("Authorization") or f"Credential={request.args['X-Amz-Credential']}"
+    return request.headers.get("Authorization") or request.args.get("X-Amz-Credential", "")
 
 
 def listed(form, name):
@@ -241,11 +240,3 @@ def listed(form, name):
 
 def term(price):
     return {"priceDimensions": {"b": {"unit": "Hrs", "pricePerUnit": {"USD": price}}}}
-
-
-def xml(value):
-    if isinstance(value, dict):
-        return "".join(f"<{name}>{xml(each)}</{name}>" for name, each in value.items())
-    if isinstance(value, list):
-        return "".join(f"<item>{xml(each)}</item>" for each in value)
-    return escape(str(value))

@@ -10,7 +10,7 @@ from email.utils import formatdate
 
 from werkzeug import Response
 
-from tests.standins.cloud import Cloud, Refusal, as_json, cloud_init_scripts, document, policy, rows
+from tests.standins.cloud import Cloud, Refusal, as_json, cloud_init_scripts, document, policy, rows, xml
 
 SUBSCRIPTION = "/subscriptions/sub"
 GROUP = f"{SUBSCRIPTION}/resourceGroups/skyfare"
@@ -143,6 +143,17 @@ class Azure(Cloud):
 
     def group(self, request):
         return {"properties": {"provisioningState": "Succeeded"}}
+
+    def listing(self, objects):
+        found = ""
+        for key, size, at in objects:
+            facts = {
+                "Last-Modified": formatdate(at.timestamp(), usegmt=True),
+                "Content-Length": size,
+                "Content-Type": "",
+            }
+            found += xml({"Blob": {"Name": key, "Properties": facts}})
+        return f"<EnumerationResults><Blobs>{found}</Blobs></EnumerationResults>"
 
     def storage(self, request):
         return self.group(request) | {"keys": [{"value": "c3RhbmRpbg=="}]}

@@ -17,10 +17,13 @@ import uuid
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 import psutil
 from werkzeug import Request, Response
+from werkzeug.http import http_date
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from providers.base import Connection
@@ -190,12 +193,17 @@ class Cloud:
 
     def blob(self, request, path):
         """Just enough of a bucket for checkpoints; tests/buckets/ has the strict ones."""
+        if "list-type" in request.args or request.args.get("comp") == "list":
+            bucket, found = path.rstrip("/") + "/", sorted(self.objects.items())
+            wanted = bucket + request.args.get("prefix", "")
+            rows = [(key.removeprefix(bucket), len(body), at) for key, (body, at) in found if key.startswith(wanted)]
+            return Response(self.listing(rows))
         if request.method == "PUT":
-            self.objects[path] = request.get_data()
+            self.objects[path] = request.get_data(), datetime.now(UTC)
         if path not in self.objects:
             return Response(status=404)
-        body = self.objects.pop(path) if request.method == "DELETE" else self.objects[path]
-        headers = {"ETag": '"1"', "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+        body, at = self.objects.pop(path) if request.method == "DELETE" else self.objects[path]
+        headers = {"ETag": '"1"', "Last-Modified": http_date(at)}
         return Response(body if request.method in ("GET", "HEAD") else b"", headers=headers)
 
     def answer(self, request):
@@ -233,3 +241,11 @@ def document(relative):
 
 def policy(folder):
     return json.loads((needs.ROOT / "providers" / folder / "policy.json").read_text())
+
+
+def xml(value):
+    if isinstance(value, dict):
+        return "".join(f"<{name}>{xml(each)}</{name}>" for name, each in value.items())
+    if isinstance(value, list):
+        return "".join(f"<item>{xml(each)}</item>" for each in value)
+    return escape(str(value))

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from werkzeug import Response
 
-from tests.standins.cloud import Cloud, Refusal, as_json, document, policy, rows
+from tests.standins.cloud import Cloud, Refusal, as_json, document, policy, rows, xml
 
 ZONE = r"/compute/v1/projects/standin/zones/([^/]+)"
 SYNTHETIC_SKUS = {
@@ -145,6 +145,10 @@ class Gcp(Cloud):
             "skus": self.skus[start : start + 20],
             "nextPageToken": str(start + 20) if self.skus[start + 20 :] else "",
         }
+
+    def listing(self, objects):
+        found = [{"Contents": {"Key": key, "Size": size, "LastModified": at.isoformat()}} for key, size, at in objects]
+        return f"<ListBucketResult>{''.join(map(xml, found))}</ListBucketResult>"
 
     def make_bucket(self, request):
         return request.json

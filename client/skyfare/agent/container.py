@@ -88,7 +88,8 @@ def _docker() -> list[str]:
 def _pull(docker: list[str], image: str) -> None:
     for tries_left in reversed(range(PULL_TRIES)):
         try:
-            return _call([*docker, "pull", "--quiet", "--", image], f"Docker could not pull {image}")
+            _call([*docker, "pull", "--quiet", "--", image], f"Docker could not pull {image}")
+            return
         except Failed as failure:
             if not tries_left or any(word in str(failure) for word in ("denied", "not found", "unknown", "invalid")):
                 raise
