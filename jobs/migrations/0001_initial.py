@@ -318,6 +318,29 @@ class Migration(migrations.Migration):
             field=models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='attempts', to='jobs.run'),
         ),
         migrations.CreateModel(
+            name='AccountCheck',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('lease', models.UUIDField(editable=False, null=True)),
+                ('lease_until', models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                ('name', models.SlugField()),
+                ('cloud', models.CharField(max_length=10)),
+                ('credentials', accounts.fields.SealedField(blank=True, default='', editable=False)),
+                ('settings', models.JSONField(default=dict)),
+                ('force', models.BooleanField(default=False)),
+                ('stored', models.BooleanField(default=False)),
+                ('launch', models.BooleanField(default=False)),
+                ('findings', models.JSONField(default=list)),
+                ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
+                ('looked_at', models.DateTimeField(null=True)),
+                ('user', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to=settings.AUTH_USER_MODEL)),
+                ('run', models.ForeignKey(null=True, on_delete=django.db.models.deletion.SET_NULL, related_name='+', to='jobs.run')),
+            ],
+            options={
+                'abstract': False,
+            },
+        ),
+        migrations.CreateModel(
             name='Stray',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -335,6 +358,29 @@ class Migration(migrations.Migration):
             options={
                 'verbose_name': 'held resource',
             },
+        ),
+        migrations.CreateModel(
+            name='TeamIdentity',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('identity', models.CharField(help_text="An instance profile on AWS, a service account's email on GCP, a managed identity on Azure. Every job of the team can do whatever it may.", max_length=500)),
+                ('account', models.ForeignKey(limit_choices_to={'cloud__in': ['aws', 'gcp', 'azure']}, on_delete=django.db.models.deletion.CASCADE, to='providers.cloudaccount')),
+                ('team', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='identities', to='accounts.team')),
+            ],
+            options={
+                'verbose_name_plural': 'team identities',
+            },
+        ),
+        migrations.CreateModel(
+            name='Tunnel',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('machine', models.CharField(max_length=200)),
+                ('address', models.CharField(max_length=64)),
+                ('host_key', models.TextField(blank=True)),
+                ('problem', models.TextField(blank=True)),
+                ('attempt', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='tunnels', to='jobs.attempt')),
+            ],
         ),
         migrations.CreateModel(
             name='Upload',
@@ -430,6 +476,14 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='stray',
             constraint=models.UniqueConstraint(models.F('account'), models.F('cloud_id'), name='one_stray'),
+        ),
+        migrations.AddConstraint(
+            model_name='teamidentity',
+            constraint=models.UniqueConstraint(models.F('team'), models.F('account'), name='one_identity'),
+        ),
+        migrations.AddConstraint(
+            model_name='tunnel',
+            constraint=models.UniqueConstraint(models.F('attempt'), models.F('machine'), name='one_tunnel'),
         ),
         migrations.AddConstraint(
             model_name='command',

@@ -1,4 +1,4 @@
-"""S3. boto3 is imported only to make a bucket, read a profile or upload in parts: the web process seldom needs it."""
+"""S3. boto3 is imported only to make a bucket, which a worker does, and to read an SSO or role profile."""
 
 import dataclasses
 import os
@@ -6,11 +6,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
+from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import requests
 from obstore.store import S3Store
 
 from providers import buckets
+from providers.aws import signing
 from providers.base import INSTALLATION_TAG, Connection
 from providers.buckets import Bucket
 from providers.errors import BadRequest
@@ -38,28 +41,38 @@ class S3(Bucket):
     def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
         if size <= buckets.PART_BYTES:
             return super().begin_upload(key, size, seconds)
-        from providers.aws.errors import translated
-
-        where, each = {"Bucket": self.location.bucket, "Key": self.path(key)}, buckets.part_bytes(size)
-        with self.translated(), translated():
-            s3 = _client(self.connection, self.region())
+        path, each = self.path(key), buckets.part_bytes(size)
+        with self.translated():
             # A reclaim leaves an upload unfinished, and its parts are billed until it is given up.
-            for old in s3.list_multipart_uploads(Bucket=where["Bucket"], Prefix=where["Key"]).get("Uploads", []):
-                if old["Key"] == where["Key"]:
-                    s3.abort_multipart_upload(**where, UploadId=old["UploadId"])
-            where["UploadId"] = s3.create_multipart_upload(**where)["UploadId"]
+            for old in self._call("GET", "", {"uploads": "", "prefix": path}).findall("{*}Upload"):
+                if old.findtext("{*}Key") == path:
+                    self._call("DELETE", path, {"uploadId": old.findtext("{*}UploadId")})
+            ticket = self._call("POST", path, {"uploads": ""}).findtext("{*}UploadId")
             numbers = range(1, -(-size // each) + 1)
-            urls = [s3.generate_presigned_url("upload_part", where | {"PartNumber": n}, seconds) for n in numbers]
-        return {"urls": urls, "part_bytes": each, "ticket": where["UploadId"]}
+            urls = [self._presign("PUT", path, {"partNumber": n, "uploadId": ticket}, seconds) for n in numbers]
+        return {"urls": urls, "part_bytes": each, "ticket": ticket}
 
     def finish_upload(self, key: str, ticket: str, etags: list[str]) -> None:
-        from providers.aws.errors import translated
+        parts = "".join(
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag></Part>"
+            for number, etag in enumerate(etags, 1)
+        )
+        with self.translated():
+            body = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"
+            self._call("POST", self.path(key), {"uploadId": ticket}, body)
 
-        parts = [{"PartNumber": number, "ETag": etag} for number, etag in enumerate(etags, 1)]
-        with self.translated(), translated():
-            _client(self.connection, self.region()).complete_multipart_upload(
-                Bucket=self.location.bucket, Key=self.path(key), UploadId=ticket, MultipartUpload={"Parts": parts}
-            )
+    def _presign(self, method: str, path: str, query: dict[str, Any], seconds: int) -> str:
+        url = self.public_url(path).rstrip("/")
+        return signing.presign(method, url, query, self._credential(), self.region() or FIRST_REGION, seconds)
+
+    def _call(self, method: str, path: str, query: dict[str, Any], body: str = "") -> ElementTree.Element:
+        reply = requests.request(method, self._presign(method, path, query, 600), data=body, timeout=(10, 120))
+        if not reply.ok:
+            raise OSError(f"status code: {reply.status_code}")
+        answer = ElementTree.fromstring(reply.content.strip() or b"<Empty/>")
+        if answer.tag == "Error":  # joining parts can fail after the 200 has been sent
+            raise OSError(answer.findtext("Code"))
+        return answer
 
     @cached_property
     def _endpoint(self) -> str | None:

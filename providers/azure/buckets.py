@@ -13,7 +13,7 @@ import requests
 from obstore.store import AzureStore
 
 from providers import buckets
-from providers.azure import auth
+from providers.azure import auth, signing
 from providers.base import INSTALLATION_TAG, Connection
 from providers.buckets import Bucket
 from providers.errors import BadCredentials, BadRequest, OutcomeUnknown, ProviderError
@@ -24,7 +24,7 @@ CREATION_SECONDS = 120
 
 class Blob(Bucket):
     _account_key: str | None = None
-    _delegation: tuple[Any, datetime] | None = None
+    _delegation: tuple[dict[str, str], datetime] | None = None
 
     def connect(self) -> Any:
         account, container = self.location.bucket.split("/")
@@ -43,13 +43,9 @@ class Blob(Bucket):
         return f"{self._account_url()}/{self.location.bucket.split('/')[1]}/{quote(path)}"
 
     def sign(self, method: Literal["GET", "PUT"], path: str, seconds: int) -> str:
-        from azure.storage.blob import generate_blob_sas
-
-        account, container = self.location.bucket.split("/")
         expiry = datetime.now(UTC) + timedelta(seconds=seconds)
-        key = {"account_key": self._account_key} if self._account_key else self._delegated(expiry)
-        right = "r" if method == "GET" else "cw"
-        signature = generate_blob_sas(account, container, path, permission=right, expiry=expiry, **key)
+        key = {"Value": self._account_key} if self._account_key else self._delegated(expiry)
+        signature = signing.query(f"{self.location.bucket}/{path}", "r" if method == "GET" else "cw", expiry, key)
         return f"{self.public_url(path)}?{signature}"
 
     def region(self) -> str | None:
@@ -88,17 +84,10 @@ class Blob(Bucket):
         return f"{endpoint}/{account}" if endpoint else f"https://{account}.blob.core.windows.net"
 
     def _delegated(self, expiry: datetime) -> dict[str, Any]:
-        from azure.storage.blob import BlobServiceClient
-
-        from providers.azure.errors import translated
-
-        assert self.connection
         if not self._delegation or self._delegation[1] < expiry:  # a URL dies with the key that signed it
             start, end = datetime.now(UTC) - timedelta(minutes=15), expiry + timedelta(hours=1)
-            service = BlobServiceClient(self._account_url(), auth.credential(self.connection), retry_total=1)
-            with translated():
-                self._delegation = service.get_user_delegation_key(start, end), end
-        return {"user_delegation_key": self._delegation[0]}
+            self._delegation = signing.delegation_key(self._account_url(), self._token()["token"], start, end), end
+        return self._delegation[0]
 
     def _token(self) -> Any:
         assert self.connection
