@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, timedelta
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from django.db import connection, transaction
@@ -72,11 +72,10 @@ def stage(scan: "Scan", bills: dict["Key", Bill], progress: Callable[[int], None
     targets = {key: (bills[each.key].pk, each.void) for key, each in scan.statements.items()}
     insert = f"INSERT INTO {Charge._meta.db_table} ({', '.join(map(connection.ops.quote_name, COLUMNS))}) "
     insert += f"VALUES ({', '.join(['%s'] * len(COLUMNS))})"
-    staged = 0
+    key_of, day_of = lru_cache(2**15)(resource_key), lru_cache(2**10)(connection.ops.adapt_datefield_value)
+    moment_of, staged = lru_cache(2**12)(connection.ops.adapt_datetimefield_value), 0
     for batch in scan.charges():
         owners.look_up(batch["attempt"])
-        key_of, day_of = cache(resource_key), cache(connection.ops.adapt_datefield_value)
-        moment_of = cache(connection.ops.adapt_datetimefield_value)
         slots = zip(batch["provider"], batch["account"], batch["period"], batch["currency"], strict=True)
         names = ("resource", "attempt", "installation", "invoice", "kind", "service", "item", "day", "end")
         rows = []

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from django.db import connection
-from django.db.models import Count, Exists, F, Max, Min, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, F, Max, Min, Model, OuterRef, Q, QuerySet, Sum
 
 from accounts.fields import money_text
 from billing import money
@@ -50,7 +50,7 @@ def _refresh(pks: list[int], cause: str) -> None:
     records = list(
         CostRecord.objects.filter(pk__in=pks)
         .select_for_update(of=["self"])
-        .annotate(started_at=F("attempt__started_at"), ended_at=F("attempt__ended_at"))
+        .annotate(**{name: F(f"attempt__{name}") for name in ("started_at", "ended_at", "accrued_until")})
         .order_by("pk")
     )
     sums = current_charges().filter(record__in=pks).values("record", "bill__currency")
@@ -75,59 +75,61 @@ def _refresh(pks: list[int], cause: str) -> None:
         elif record.billed is None:
             record.status = CostStatus.AWAITING_BILL
         else:
-            record.status = CostStatus.PROVISIONAL if row["open"] or record.unbilled else CostStatus.FINAL
+            record.status = CostStatus.PROVISIONAL if row["open"] or _has_gap(record) else CostStatus.FINAL
         if old not in (None, record.billed) and was != CostStatus.ACCRUING:
             restated.append(
                 Restatement(record=record, old=old, new=record.billed, currency=record.currency, cause=cause)
             )
-    _save(records)
+    _save(records, SETTLED)
     _leave_trace(restated)
+
+
+def _has_gap(record: Any) -> bool:
+    """More is unbilled than the last few minutes, which a cloud may not charge for."""
+    length = record.ended_at - record.started_at
+    return record.unbilled > 0 and (not record.covered or length * float(record.unbilled / record.accrued) > SLACK)
 
 
 def _cover(records: Sequence[Any], found: dict[int, dict[str, Any]]) -> dict[int, Decimal]:
     """Marks the accrual that bills have replaced, so that a total never counts an hour both ways."""
-    whole, partly = [], {}
-    for record in records:
-        if (row := found.get(record.pk)) and row["first_day"]:
-            begun = row["first_day"] <= (record.started_at + SLACK).date()
-            if begun and record.ended_at and row["last_until"] >= record.ended_at - SLACK:
-                whole.append(record.pk)
-            else:
-                partly[record.pk] = record
-    spanning = {r.pk for r in records if r.ended_at and r.ended_at - r.started_at > timedelta(days=31)}
-    partly |= {r.pk: r for r in records if r.pk in spanning.intersection(whole)}  # a month between may be missing
-    whole = [pk for pk in whole if pk not in partly]
+    billed = {record.pk: record for record in records if found.get(record.pk, {}).get("first_day")}
+    whole = {pk for pk, record in billed.items() if _is_billed_whole(record, found[pk])}
     days = DailyAccrual.objects.filter(record__in=[record.pk for record in records])
-    days.filter(record__in=whole).exclude(covered=F("accrued")).update(covered=F("accrued"))
-    days.exclude(record__in=whole).exclude(covered=0).update(covered=0)
-    covered = {record.pk: record.accrued for record in records if record.pk in whole}
-    if partly:
-        charged = Exists(current_charges().filter(USAGE, record=OuterRef("record"), day=OuterRef("day")))
-        days.filter(charged, record__in=partly).update(covered=F("accrued"))
-        for pk, record in partly.items():
-            _cover_last_day(record, found[pk]["last_until"])
-        covered |= dict(days.filter(record__in=partly).values_list("record").annotate(Sum("covered")))
-    return covered
+    charged = Exists(current_charges().filter(USAGE, record=OuterRef("record"), day=OuterRef("day")))
+    is_covered = Q(record__in=whole) | Q(charged)
+    days.exclude(covered=F("accrued")).filter(is_covered).update(covered=F("accrued"))
+    days.exclude(covered=0).exclude(is_covered).update(covered=0)
+    cut = {pk: share for pk in billed.keys() - whole if (share := _last_day_share(billed[pk], found[pk]["last_until"]))}
+    last_days = days.filter(record__in=cut, day__in={found[pk]["last_until"].date() for pk in cut})
+    rows = [day for day in last_days if day.day == found[day.record_id]["last_until"].date()]
+    for day in rows:
+        day.covered = day.accrued * cut[day.record_id]
+    _save(rows, ["covered"])
+    return dict(days.values_list("record").annotate(Sum("covered")))
 
 
-def _cover_last_day(record: Any, until: datetime) -> None:
+def _is_billed_whole(record: Any, sums: dict[str, Any]) -> bool:
+    """Then a day with no line of its own was free. In an attempt of over a month, a whole bill may be missing."""
+    if not record.ended_at or record.ended_at - record.started_at > timedelta(days=28):
+        return False
+    return sums["first_day"] <= (record.started_at + SLACK).date() and sums["last_until"] >= record.ended_at - SLACK
+
+
+def _last_day_share(record: Any, until: datetime) -> Decimal | None:
     """A bill that stops in the middle of a day covers that day's accrual up to then."""
     midnight = datetime.combine(until.date(), time(), UTC)
-    start = max(midnight, record.started_at)
-    end = min(midnight + timedelta(days=1), record.attempt.accrued_until or record.ended_at or until)
-    if start < until < end - SLACK:
-        for day in record.days.filter(day=until.date()):
-            day.covered = day.accrued * Decimal((until - start) / (end - start))
-            day.save(update_fields=["covered"])
+    start, end = max(midnight, record.started_at), min(midnight + timedelta(days=1), record.accrued_until or until)
+    return Decimal((until - start) / (end - start)) if start < until < end - SLACK else None
 
 
-def _save(records: Sequence[CostRecord]) -> None:
-    """Django's bulk_update is some fifty times slower, and the transaction must be short."""
-    fields: list[Any] = [CostRecord._meta.get_field(name) for name in SETTLED]
-    rows = [[*(field.get_prep_value(getattr(record, field.name)) for field in fields), record.pk] for record in records]
-    with connection.cursor() as cursor:
-        changes = ", ".join(f"{name} = %s" for name in SETTLED)
-        cursor.executemany(f"UPDATE {CostRecord._meta.db_table} SET {changes} WHERE id = %s", rows)
+def _save(rows: Sequence[Model], names: Sequence[str]) -> None:
+    """Django's bulk_update builds an expression for every value, and the transaction must be short."""
+    if rows:
+        fields: list[Any] = [rows[0]._meta.get_field(name) for name in names]
+        values = [[*(field.get_prep_value(getattr(row, field.name)) for field in fields), row.pk] for row in rows]
+        with connection.cursor() as cursor:
+            changes = ", ".join(f"{name} = %s" for name in names)
+            cursor.executemany(f"UPDATE {rows[0]._meta.db_table} SET {changes} WHERE id = %s", values)
 
 
 def _leave_trace(restated: list[Restatement]) -> None:

@@ -45,7 +45,8 @@ def among(values: pa.Array, *wanted: str) -> pa.Array:
 class Cells:
     """Methods take the column keys that may hold a value, and use the first that is filled in each row."""
 
-    def __init__(self, table: pa.Table, spelling: Spelling) -> None:
+    def __init__(self, table: pa.Table, spelling: Spelling, known: dict[Any, dict[str, Any]]) -> None:
+        self.known = known  # by converter, what the file's earlier batches converted
         self.table = table
         self.spelling = spelling
 
@@ -76,14 +77,17 @@ class Cells:
 
     def _convert(self, column: pa.Array, convert: Callable[[str], Any], type: pa.DataType) -> pa.Array:
         encoded = column.dictionary_encode()
-        values = []
-        for raw in encoded.dictionary.to_pylist():
+        distinct = encoded.dictionary.to_pylist()
+        known = self.known.setdefault(getattr(convert, "__code__", convert), {})
+        if len(known) > BATCH_ROWS // 2:
+            known.clear()
+        for raw in [raw for raw in distinct if raw not in known]:
             text = raw.strip()
             try:
-                values.append(None if text.lower() in BLANKS else convert(text))
+                known[raw] = None if text.lower() in BLANKS else convert(text)
             except ValueError as error:
                 self.refuse(pc.equal(column, raw), f"{text[:60]!r} {error}.")
-        return pa.array(values, type).take(encoded.indices)
+        return pa.array([known[raw] for raw in distinct], type).take(encoded.indices)
 
     def text(self, *keys: str) -> pa.Array:
         return self.read(lambda text: text[:200].replace("\0", ""), *keys)

@@ -19,11 +19,12 @@ from billing.formats.nested import Json, Parquet, json_records
 from billing.formats.spelling import Spelling
 
 TEXTS = ["provider", "account", "currency", "invoice", "resource", "attempt", "installation", "kind", "service", "item"]
+TEXT = pa.dictionary(pa.int32(), pa.string())  # grouping by these is several times quicker than by strings
 LINES = pa.schema(
-    [(name, pa.string()) for name in TEXTS]
+    [(name, TEXT) for name in TEXTS]
     + [("period", pa.date32()), ("day", pa.date32()), ("start", MOMENT), ("end", MOMENT)]
     + [("billed", AMOUNT), ("effective", AMOUNT), ("credits", AMOUNT)]  # credits are already within billed
-    + [("amortized", pa.bool_()), ("file", pa.string()), ("row", pa.int64())]
+    + [("amortized", pa.bool_()), ("file", TEXT), ("row", pa.int64())]
 )
 ONE_DAY = pa.scalar(86400, pa.duration("s"))
 Reader = Delimited | Parquet | Json
@@ -52,12 +53,13 @@ def read_lines(reader: Reader, name: str, options: Options) -> Generator[pa.Tabl
         spelling.marks.add("," if options.decimal == "comma" else ".")
     if options.dates:
         spelling.orders.add(options.dates)
+    known: dict[Any, dict[str, Any]] = {}
     batches = _batches(reader.tables())
     with ThreadPoolExecutor(1) as ahead:  # the next batch is unpacked and parsed while this one is summed
         coming = ahead.submit(next, batches, None)
         while (table := coming.result()) is not None:
             coming = ahead.submit(next, batches, None)
-            cells = Cells(_without_filler(table, reader), spelling)
+            cells = Cells(_without_filler(table, reader), spelling, known)
             if not len(cells):
                 continue
             if not options.decimal:
@@ -97,7 +99,7 @@ def _learn_marks(cells: Cells, layout: Layout) -> None:
     keys = list(filter(cells.has, layout.cost + layout.amounts))
     commas = any(pc.any(pc.match_substring(cells.table[key], ",")).as_py() for key in keys)
     if commas or cells.spelling.marks != {"."}:
-        sample = cells if commas else Cells(cells.table.slice(0, 2000), cells.spelling)
+        sample = cells if commas else Cells(cells.table.slice(0, 2000), cells.spelling, {})
         cells.spelling.learn_marks(sample.distinct(*keys))
 
 
@@ -140,6 +142,9 @@ def _month(moments: pa.Array) -> pa.Array:
 
 def _filled(column: Any, type: pa.DataType, length: int) -> pa.Array:
     blank = ZERO if type == AMOUNT else False if type == pa.bool_() else ""
-    if column is None or isinstance(column, str):
-        return pa.repeat(column or blank, length)
-    return column.fill_null(blank) if column.null_count else column
+    if type == TEXT and (column is None or isinstance(column, str)):
+        return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), length), [column or ""])
+    if column is None:
+        return pa.repeat(blank, length)
+    column = column.fill_null(blank) if column.null_count else column
+    return column.dictionary_encode() if type == TEXT else column

@@ -21,6 +21,7 @@ from billing.formats.lines import LINES, TEXTS, open_part, read_lines
 
 GROUP = [*TEXTS, "period", "day"]
 MONEY = ["billed", "effective", "credits"]
+REPEATED = [*GROUP, "file", "start", "end", "credits"]
 MAX_GROUPS = 100_000  # past this many, sums go to disk and start afresh
 CENT = Decimal("0.01")
 
@@ -87,7 +88,7 @@ class _Sums:
 
     def __init__(self, path: Path) -> None:
         self.schema = pa.schema([LINES.field(name) for name in [*GROUP, "end", *MONEY]])
-        self.writer = pq.ParquetWriter(path, self.schema, write_statistics=False)
+        self.writer = pq.ParquetWriter(path, self.schema, write_statistics=False, store_schema=False)
         self.sums = self.schema.empty_table()
         self.held: list[pa.Table] = []
         self.written = 0
@@ -100,7 +101,7 @@ class _Sums:
                 self.flush()
 
     def _compact(self) -> None:
-        table, self.held = pa.concat_tables([self.sums, *self.held]), []
+        table, self.held = pa.concat_tables([self.sums, *self.held]).unify_dictionaries(), []
         sums = table.group_by(GROUP, use_threads=False).aggregate([("end", "max"), *((name, "sum") for name in MONEY)])
         self.sums = sums.rename_columns(self.schema.names).cast(self.schema)
 
@@ -130,7 +131,7 @@ def scan(
         sums = _Sums(result.sums)
         stack.enter_context(sums.writer)
         writer = stack.enter_context(
-            pq.ParquetWriter(result.lines, LINES, compression="zstd", use_dictionary=[*TEXTS, "file", "period", "day"])
+            pq.ParquetWriter(result.lines, LINES, use_dictionary=REPEATED, write_statistics=["day"])
         )
         sources: dict[Key, set[str]] = defaultdict(set)
         rows: dict[str, int] = defaultdict(int)

@@ -26,7 +26,6 @@ class Spelling:
     orders: set[str] = field(default_factory=set)  # month-first, day-first
     usual_mark: str = "."  # what stands when nothing was seen; empty if nothing does
     usual_order: str = ""
-    moments: dict[str, datetime] = field(default_factory=dict)  # those read lately
 
     def learn_marks(self, texts: Iterable[str]) -> None:
         self.marks.update(filter(None, (_mark(_unsigned(text)[1]) for text in texts)))
@@ -60,13 +59,6 @@ class Spelling:
         return Decimal("-" + digits if negative else digits)
 
     def moment(self, text: str) -> datetime:
-        if len(self.moments) > 10_000:
-            self.moments.clear()
-        if text not in self.moments:
-            self.moments[text] = self._moment(text)
-        return self.moments[text]
-
-    def _moment(self, text: str) -> datetime:
         text = re.sub(r" ?(UTC|GMT)$", "", text.lstrip("'"), flags=re.I)
         found = None
         if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a spreadsheet's day number

@@ -12,7 +12,6 @@ class Command(BaseCommand):
     requires_system_checks = []  # they would load every page and API view
 
     def handle(self, *args: Any, **options: Any) -> None:
-        os.nice(5)  # runs come first
         threading.Thread(target=_end_with_parent, daemon=True).start()
         importer.read_queue()
 

@@ -1,0 +1,117 @@
+"""Times a bill import on a real local server against pyarrow merely reading and summing the same file.
+
+Run `python -m bench.bills [ROWS ...]` from a checkout. It prints one JSON report.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pyarrow as pa
+from pyarrow import csv
+
+from bench import cur
+from skyfare import connection
+
+RESOURCES = 2000
+DAYS = 30
+COST, RESOURCE = "lineItem/UnblendedCost", "lineItem/ResourceId"
+SKYFARE = [sys.executable, "-m", "skyfare", "--json"]
+
+
+def read_and_sum(path: Path) -> tuple[float, Decimal]:
+    """The least that Arrow can do: two columns, streamed, on all cores."""
+    started = time.perf_counter()
+    two = csv.ConvertOptions(include_columns=[RESOURCE, COST], column_types={COST: pa.decimal128(38, 24)})
+    table = csv.open_csv(path, convert_options=two).read_all()
+    sums = table.group_by(RESOURCE).aggregate([(COST, "sum")])[f"{COST}_sum"].to_pylist()
+    return time.perf_counter() - started, sum(amount.normalize() for amount in sums)
+
+
+def add_past_runs() -> None:
+    """One run for each resource, which held its machine all month."""
+    import django
+
+    django.setup()
+    from accounts.models import Team, User
+    from billing.models import CostRecord, DailyAccrual
+    from jobs.models import Attempt, Resource, Run
+    from pricing.models import Offer
+
+    end = cur.START + timedelta(days=DAYS)
+    owner = {"user": User.objects.first(), "team": Team.objects.first(), "document": {}, "simulated": True}
+    times = {"price_seen_at": cur.START, "started_at": cur.START, "ended_at": end}
+    held = {"offer": Offer.objects.first(), "price_per_hour": 1, "phase": "released", "number": 1, **times}
+    runs = Run.objects.bulk_create(Run(name=f"past-{n}", state="succeeded", **owner) for n in range(RESOURCES))
+    attempts = Attempt.objects.bulk_create(Attempt(run=r, key=cur.attempt_key(n), **held) for n, r in enumerate(runs))
+    Resource.objects.bulk_create(Resource(attempt=a, cloud_id=cur.instance_id(n)) for n, a in enumerate(attempts))
+    records = CostRecord.objects.bulk_create(CostRecord(attempt=each, accrued=24 * DAYS) for each in attempts)
+    days = [cur.START.date() + timedelta(days=n) for n in range(DAYS)]
+    DailyAccrual.objects.bulk_create(DailyAccrual(record=r, day=day, accrued=24) for r in records for day in days)
+
+
+def import_while_serving(path: Path, worker: psutil.Process, run: str) -> dict[str, Any]:
+    """From the command's start to its end, upload included. A running job's row is written to all the while."""
+    started, peak, waits = time.perf_counter(), 0, []
+    with subprocess.Popen([*SKYFARE, "bills", "import", str(path)], stdout=subprocess.PIPE) as command:
+        while command.poll() is None:
+            asked = time.perf_counter()
+            state = connection.post(f"runs/{run}/labels/", {"experiment": str(asked)})["state"]
+            waits.append(time.perf_counter() - asked)
+            for child in worker.children():
+                with suppress(psutil.Error, OSError, IndexError):
+                    if "read_imports" in child.cmdline():
+                        status = Path(f"/proc/{child.pid}/status").read_text()
+                        peak = max(peak, int(status.split("VmHWM:")[1].split()[0]) * 1024)
+            with suppress(subprocess.TimeoutExpired):
+                command.wait(0.25)
+        seconds, done = time.perf_counter() - started, json.loads(command.communicate()[0])
+    return {
+        "seconds": round(seconds, 2),
+        "peak_mb": round(peak / 1e6),
+        "median_write_seconds": round(sorted(waits)[len(waits) // 2], 3),
+        "slowest_write_seconds": round(max(waits), 3),
+        "run_state": state,
+        **{name: done["totals"][0][name] for name in ("total", "attributed")},
+    }
+
+
+def measure(sizes: list[int], folder: Path) -> list[dict[str, Any]]:
+    os.environ |= {"SKYFARE_HOME": str(folder / "home"), "DJANGO_SETTINGS_MODULE": "config.settings"}
+    for name in ("SKYFARE_URL", "SKYFARE_TOKEN", "SKYFARE_STORE", "SKYFARE_DEPLOY", "DATABASE_URL", "REDIS_URL"):
+        os.environ.pop(name, None)  # never someone's real server
+    for rows in sizes:
+        cur.write(folder / f"{rows}.csv.gz", rows, RESOURCES)
+    server = json.loads(subprocess.check_output([*SKYFARE, "server", "start", "--detach", "--port", "0"]))
+    try:
+        worker = psutil.Process(next(each["pid"] for each in server["processes"] if "long" in each["role"]))
+        task = {"run": "while sleep 1; do date; done", "resources": {"accelerators": "A100:8"}}
+        run = connection.post("runs/", {"task": task, "sandbox": True})["name"]
+        add_past_runs()
+        results = []
+        for rows in sizes:
+            arrow_seconds, total = read_and_sum(path := folder / f"{rows}.csv.gz")
+            result = {"rows": rows, "pyarrow_seconds": round(arrow_seconds, 2), **import_while_serving(path, worker, run)}
+            if Decimal(result["total"]) != total:
+                raise SystemExit(f"The import came to {result['total']}, and the file to {total}.")
+            results.append(result | {"times_pyarrow": round(result["seconds"] / arrow_seconds, 1)})
+        connection.post(f"runs/{run}/cancel/")
+        while connection.get("sandbox/nodes/"):
+            time.sleep(0.2)
+        return results
+    finally:
+        subprocess.run([*SKYFARE, "server", "stop"], stdout=subprocess.DEVNULL, check=False)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(measure([int(rows) for rows in sys.argv[1:]] or [10**6, 10**7], Path(scratch)), indent=2))
