@@ -100,7 +100,11 @@ def measure(sizes: list[int], folder: Path) -> list[dict[str, Any]]:
         results = []
         for rows in sizes:
             arrow_seconds, total = read_and_sum(path := folder / f"{rows}.csv.gz")
-            result = {"rows": rows, "pyarrow_seconds": round(arrow_seconds, 2), **import_while_serving(path, worker, run)}
+            result = {
+                "rows": rows,
+                "pyarrow_seconds": round(arrow_seconds, 2),
+                **import_while_serving(path, worker, run),
+            }
             if Decimal(result["total"]) != total:
                 raise SystemExit(f"The import came to {result['total']}, and the file to {total}.")
             results.append(result | {"times_pyarrow": round(result["seconds"] / arrow_seconds, 1)})

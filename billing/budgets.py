@@ -21,7 +21,8 @@ from accounts.models import User, audit
 from billing import money, reports
 from billing.models import USD, Budget
 from billing.money import ZERO
-from jobs.models import Attempt, Phase, Run, State
+from jobs.models import Attempt, Phase, Run
+from jobs.reconciler.scheduling import wake_waiting
 from providers.registry import any_cloud_connected
 from skyfare.errors import BadInput, NotFound, Refused
 from skyfare.spec import units
@@ -179,7 +180,7 @@ def set_budget(user: User, team: str, experiment: str, changes: dict[str, Any]) 
         raise BadInput(messages[0], field=field) from None
     budget.save()
     audit(user, "budget.set", budget, to={name: str(value) for name, value in changes.items() if name != "webhook"})
-    _wake_waiting(budget)
+    transaction.on_commit(wake_waiting)
     return standing(budget, not any_cloud_connected())
 
 
@@ -196,10 +197,4 @@ def remove(user: User, team: str, experiment: str) -> None:
         raise NotFound("There is no such budget. `skyfare budgets list` shows those there are.")
     audit(user, "budget.remove", budget)
     budget.delete()
-    _wake_waiting(budget)
-
-
-def _wake_waiting(budget: Budget) -> None:
-    """After the commit, because a run's lock is always taken before a budget's."""
-    waiting = (runs_under(budget, True) | runs_under(budget, False)).filter(state=State.WAITING)
-    transaction.on_commit(lambda: waiting.update(due_at=timezone.now()))
+    transaction.on_commit(wake_waiting)

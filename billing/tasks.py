@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -8,10 +7,6 @@ from django.utils import timezone
 
 from billing import enforcement, fetching, ledger, sandbox
 from billing.models import Alert, BillingSettings, Import
-
-
-# Arrow's other allocators hold on to more memory. NumPy's idle threads spin at start-up.
-LEAN = {"OPENBLAS_NUM_THREADS": "1"} | ({"ARROW_DEFAULT_MEMORY_POOL": "jemalloc"} if sys.platform == "linux" else {})
 
 
 @shared_task(queue="short", every=10)
@@ -37,7 +32,7 @@ def read_imports() -> None:
     if _imports_unattended():
         command = [sys.executable, str(settings.ROOT / "manage.py"), "read_imports"]
         # It holds our pipe, so that it ends when we do.
-        with subprocess.Popen(command, env=os.environ | LEAN, stdin=subprocess.PIPE) as reader:
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as reader:
             reader.wait()
 
 

@@ -1,27 +1,24 @@
-import functools
-from collections.abc import Callable
-
-from django.core.exceptions import BadRequest, PermissionDenied
 from django.core.paginator import Paginator
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from rest_framework.exceptions import ValidationError
 
 from accounts.access import require_admin, signed_in
 from billing import budgets, fetching, forms, imports, invoices, ledger, reconciliation, reports
 from billing.models import Bill, Import
-from skyfare.errors import BadInput, Forbidden, NotFound
+from skyfare.errors import BadInput
 
-
-def explained(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
-    @functools.wraps(view)
-    def page(request: HttpRequest, **parts: int) -> HttpResponse:
-        try:
-            return view(request, **parts)
-        except (BadInput, Forbidden, NotFound) as error:
-            raise {400: BadRequest, 403: PermissionDenied, 404: Http404}[error.http_status](error.message) from None
-
-    return page
+TABS = {"runs": "Runs", "shared": "Shared", "not-ours": "Not ours", "leaks": "Possible leaks", "rounding": "Rounding"}
+INVOICE_FIELDS = [
+    ("number", "Invoice number", "text", True),
+    ("start", "First day", "date", True),
+    ("end", "Last day", "date", True),
+    ("total", "Total in USD, with tax and after credits", "number", True),
+    ("tax", "Tax", "number", False),
+    ("credits", "Credits", "number", False),
+    ("other", "Charges for what Skyfare did not launch", "number", False),
+    ("account", "Account, if there are several", "text", False),
+]
 
 
 def _problem(error: ValidationError | BadInput) -> str:
@@ -38,11 +35,10 @@ def spend(request: HttpRequest) -> HttpResponse:
     return render(request, "billing/spend.html", context | {"budgets": budgets.standings(user)})
 
 
-@explained
 def bill_list(request: HttpRequest) -> HttpResponse:
     reconciliation.require_reader(signed_in(request))
     context = {
-        "bills": ledger.current_bills(),
+        "bills": Paginator(ledger.current_bills(), 50).get_page(request.GET.get("page")),
         "exports": fetching.exports(),
         "imports": Import.objects.order_by("-pk")[:10],
         "leaks": [reconciliation.line_json(line) for line in reconciliation.leaks()[:50]],
@@ -51,7 +47,6 @@ def bill_list(request: HttpRequest) -> HttpResponse:
     return render(request, "billing/bills.html", context)
 
 
-@explained
 def bill_detail(request: HttpRequest, pk: int) -> HttpResponse:
     bill, term = reconciliation.find_bill(signed_in(request), pk), request.GET.get("term", "runs")
     page = Paginator(reconciliation.term_lines(bill, term), 100).get_page(request.GET.get("page"))
@@ -59,6 +54,7 @@ def bill_detail(request: HttpRequest, pk: int) -> HttpResponse:
         "bill": bill,
         "terms": bill.rounded(),
         "term": term,
+        "tabs": TABS,
         "page": page,
         "lines": [reconciliation.line_json(line) for line in page],
         "versions": Bill.objects.filter(**bill.slot()).exclude(state=Bill.State.STAGED).order_by("-pk")[:20],
@@ -66,7 +62,6 @@ def bill_detail(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "billing/bill.html", context)
 
 
-@explained
 def upload(request: HttpRequest) -> HttpResponse:
     require_admin(signed_in(request), "import a bill")
     problem = ""
@@ -84,7 +79,6 @@ def upload(request: HttpRequest) -> HttpResponse:
     return render(request, "billing/upload.html", {"problem": problem})
 
 
-@explained
 def import_detail(request: HttpRequest, pk: int) -> HttpResponse:
     reconciliation.require_reader(signed_in(request))
     delivery = get_object_or_404(Import, pk=pk)
@@ -92,7 +86,6 @@ def import_detail(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "billing/import.html", {"import": delivery, "bills": bills})
 
 
-@explained
 def invoice(request: HttpRequest) -> HttpResponse:
     require_admin(signed_in(request), "enter an invoice")
     problem = ""
@@ -103,4 +96,7 @@ def invoice(request: HttpRequest) -> HttpResponse:
             return redirect(invoices.enter(signed_in(request), invoices.Invoice(**asked), account))
         except (ValidationError, BadInput) as error:
             problem = _problem(error)
-    return render(request, "billing/invoice.html", {"problem": problem}, status=400 if problem else 200)
+    fields = [(*field, request.POST.get(field[0], "")) for field in INVOICE_FIELDS]
+    return render(
+        request, "billing/invoice.html", {"problem": problem, "fields": fields}, status=400 if problem else 200
+    )

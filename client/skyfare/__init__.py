@@ -18,10 +18,16 @@ if TYPE_CHECKING:
     from skyfare.errors import SkyfareError as SkyfareError
     from skyfare.spec import Resources as Resources
     from skyfare.spec import Task as Task
+    from skyfare.spend import import_bills as import_bills
+    from skyfare.spend import list_bills as list_bills
+    from skyfare.spend import list_budgets as list_budgets
+    from skyfare.spend import relabel as relabel
+    from skyfare.spend import set_budget as set_budget
 
 _MODULES = {
     **dict.fromkeys(("Run", "costs", "get", "launch", "offers", "quote", "runs"), "api"),
     **dict.fromkeys(("Resources", "Task"), "spec"),
+    **dict.fromkeys(("import_bills", "list_bills", "list_budgets", "relabel", "set_budget"), "spend"),
     "SkyfareError": "errors",
 }
 __all__ = sorted(_MODULES)

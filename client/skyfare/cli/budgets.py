@@ -1,7 +1,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from skyfare import connection
+from skyfare import connection, spend
 from skyfare.cli import output
 from skyfare.cli.output import dollars
 
@@ -29,12 +29,12 @@ def _set(asked: Namespace) -> None:
     changes |= {name: None for name in ("monthly", "hourly") if changes.get(name) == "none"}
     if asked.email:
         changes["emails"] = ", ".join(asked.email)
-    budget = connection.post("budgets/", changes)
+    budget = spend.set_budget(**changes)
     output.show(budget, _table([budget]))
 
 
 def _list(asked: Namespace) -> None:
-    found = connection.get("budgets/")
+    found = spend.list_budgets()
     output.show(found, _table(found) if found else "No budgets. Try `skyfare budgets set --team NAME --monthly 1000`.")
 
 

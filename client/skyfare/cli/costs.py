@@ -2,9 +2,8 @@ from argparse import ArgumentParser, Namespace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from skyfare import connection
+from skyfare import connection, spend
 from skyfare.cli import output
 from skyfare.errors import BadInput
 
@@ -94,6 +93,6 @@ def _relabel(asked: Namespace) -> None:
     }
     if not labels:
         raise BadInput("Give --team, --experiment or --model-family.", code="usage")
-    run = connection.post(f"runs/{quote(asked.run, safe='')}/labels/", labels)
+    run = spend.relabel(asked.run, **labels)
     now = f"team {run['team']}, experiment {run['experiment'] or '-'}, model family {run['model_family'] or '-'}"
     output.show(run, f"{run['name']} now has {now}.")

@@ -1,0 +1,140 @@
+import json
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import pytest
+import time_machine
+
+from accounts.models import AuditEntry
+from billing import budgets, enforcement
+from billing.models import Alert, Budget
+from jobs.models import State
+from skyfare.errors import BadInput, Refused
+from tests.billing.conftest import JUNE_3
+from tests.billing.exports import cur, table
+
+NOW = datetime(2026, 6, 6, tzinfo=UTC)  # 25 days are left
+
+
+@pytest.fixture(autouse=True)
+def clock():
+    with time_machine.travel(NOW, tick=False) as traveller:
+        yield traveller
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.status)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}/secret"
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def set_budget(books, team="vision", **changes):
+    return budgets.set_budget(books.admin, team, "", changes)
+
+
+def new_run(books, **task):
+    run = books.run(state=State.QUEUED)
+    run.document |= task
+    return run
+
+
+def running(books, price, hours=1):
+    run = books.run(state=State.RUNNING)
+    return books.attempt(run, price=price, hours=hours, start=NOW - timedelta(hours=hours), ended=False).run
+
+
+def test_the_month_counts_the_bill_where_there_is_one_and_forecasts_from_the_last_week(books):
+    books.attempt(None, hours=50, start=JUNE_3 - timedelta(days=20))
+    books.attempt(None, "i-1", hours=4)
+    books.attempt(None, hours=3)
+    books.attempt(books.run(simulated=True), hours=9)
+    books.deliver(table([cur("35", "i-1")]))
+    now = set_budget(books, monthly=500)
+    assert (now.billed, now.unbilled, now.forecast) == (35, 30, 65 + 70 / 7 * 25)
+
+
+def test_a_bill_in_a_currency_without_a_rate_does_not_free_the_budget(books):
+    books.attempt(None, "i-1", hours=4)
+    books.deliver(table([cur("400", "i-1", line_item_currency_code="NOK")]))
+    assert set_budget(books, monthly=500).spent == 40
+
+
+def test_a_run_needs_room_for_what_it_is_expected_to_cost(books):
+    running(books, 10, hours=2)  # 20 spent, and one more hour set aside
+    set_budget(books, monthly=100)
+    budgets.admit(new_run(books, expected_duration="7h"), Decimal(10))
+    budgets.admit(new_run(books, expected_duration="99h", limits={"max_cost": 70}), Decimal(10))
+    with pytest.raises(Refused, match=r"\$20.00 is spent, \$10.00 is set aside .* needs \$80.00"):
+        budgets.admit(new_run(books, expected_duration="8h"), Decimal(10))
+    budgets.admit(books.run("speech"), Decimal(1000))
+
+
+def test_a_used_up_budget_refuses_new_runs_but_lets_a_reclaimed_one_resume(books):
+    reclaimed = books.attempt(books.run(state=State.MIGRATING), end_reason="reclaimed").run
+    set_budget(books, monthly=10)
+    budgets.admit(reclaimed, Decimal(10))
+    with pytest.raises(Refused, match="used up"):
+        budgets.admit(new_run(books), Decimal(0))
+    set_budget(books, action="warn")
+    budgets.admit(new_run(books), Decimal(10))
+
+
+def test_stopping_spares_the_oldest_runs_that_fit_and_other_teams(books):
+    runs = [running(books, price) for price in (6, 7, 3)]
+    other = books.attempt(books.run("speech", state=State.RUNNING), ended=False).run
+
+    def states():
+        enforcement.watch()
+        return [type(run).objects.get(pk=run.pk).state for run in [*runs, other]]
+
+    set_budget(books, hourly=10, monthly=1000)
+    assert states() == ["running"] * 4
+    set_budget(books, action="stop")
+    assert states() == ["running", "failed", "running", "running"]
+    set_budget(books, monthly=16)
+    assert states() == ["failed", "failed", "failed", "running"]
+
+
+def test_each_alert_goes_out_once_and_a_failed_channel_is_tried_again(books, webhook, mailoutbox, settings, clock):
+    settings.EMAIL_HOST = "the test backend"
+    books.attempt(books.run("<a&b>"), hours=9)
+    set_budget(books, "<a&b>", monthly=100, emails="a@example.com, b@example.com", webhook=webhook.url)
+
+    def tick():
+        enforcement.watch()
+        enforcement.deliver()
+        clock.shift(enforcement.RETRY_AFTER)
+
+    webhook.status = 500
+    tick()
+    assert Alert.objects.get().problem == "The webhook answered HTTP 500."
+    webhook.status = 200
+    tick()
+    tick()
+    assert [mail.to for mail in mailoutbox] == [["a@example.com", "b@example.com"]]
+    text = "The budget for team &lt;a&amp;b&gt; is 90% used: $90.00 of $100.00 ($0.00 billed, $90.00 accrued)."
+    assert webhook.posts == [{"text": text}] * 2
+    books.attempt(books.run("<a&b>"))
+    tick()
+    assert "is used up" in mailoutbox[-1].body
+    assert "secret" not in str([*Budget.objects.values(), *AuditEntry.objects.values()])
+
+
+@pytest.mark.parametrize(
+    ("changes", "field"), [({}, "monthly"), ({"hourly": 1, "emails": "x"}, "emails"), ({"webhook": "x"}, "webhook")]
+)
+def test_a_bad_budget_names_its_field(books, changes, field):
+    with pytest.raises(BadInput) as refusal:
+        set_budget(books, **changes)
+    assert refusal.value.field == field
