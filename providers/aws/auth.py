@@ -1,11 +1,15 @@
 """boto3 sessions and clients for a connection."""
 
 import threading
+from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 import boto3
 from botocore.config import Config
+from botocore.session import get_session
+from botocore.utils import parse_timestamp
 
 from providers.base import Connection
 from providers.errors import BadCredentials
@@ -43,7 +47,18 @@ def _arguments(connection: Connection) -> Arguments:
 
 @lru_cache(maxsize=8)
 def _session(arguments: Arguments) -> boto3.Session:
-    return boto3.Session(**dict(arguments))
+    core = get_session()
+    core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
+    return boto3.Session(botocore_session=core, **dict(arguments))
+
+
+def _timestamp(value: Any) -> datetime:
+    """botocore's own parser takes half of a price poll's time."""
+    if isinstance(value, str) and value.endswith("Z"):
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+    parsed: datetime = parse_timestamp(value)
+    return parsed
 
 
 @lru_cache(maxsize=256)

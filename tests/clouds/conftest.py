@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.services import free_port
 from tests.standins import STAND_INS
-from tests.standins.sshd import free_port
 
 
 class World:

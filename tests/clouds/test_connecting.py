@@ -4,8 +4,8 @@ import re
 
 import requests
 
-from tests.services import eventually
-from tests.standins.sshd import free_port, sshd
+from tests.services import eventually, free_port
+from tests.standins.sshd import sshd
 
 # Stands in for Docker: it notes each call, and "runs" the container's command on the stand-in machine itself.
 DOCKER = """#!/bin/bash

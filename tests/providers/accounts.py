@@ -1,7 +1,6 @@
 """A provider joined to its stand-in, with short ways to launch on it."""
 
 import importlib
-import time
 import uuid
 from functools import cache
 
@@ -39,11 +38,3 @@ def offers(listings, **wanted):
 def launch_of(listing, size=1, **more):
     group = Group(f"sky-{uuid.uuid4().hex[:12]}", listing.region, listing.zone, size, listing.market)
     return Launch(group, listing, **{"boot_script": "#!/bin/sh\nsleep 300\n", "ssh_public_key": PUBLIC_KEY} | more)
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (answer := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return answer

@@ -6,16 +6,18 @@ import pytest
 
 from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, OutcomeUnknown, ProviderError, Throttled
 from skyfare.gpus import GPUS
-from tests.providers.accounts import catalog, connect, eventually, launch_of, offers
+from tests.providers.accounts import catalog, connect, launch_of, offers
+from tests.services import eventually
 from tests.standins import STAND_INS
+from tests.standins.sandbox import Sandbox
 
 real_clouds = pytest.mark.parametrize("cloud", STAND_INS, indirect=True)
-every_provider = real_clouds
+every_provider = pytest.mark.parametrize("cloud", [*STAND_INS, "sandbox"], indirect=True)
 
 
 @pytest.fixture
-def cloud(request):
-    with STAND_INS[request.param]() as cloud:
+def cloud(request, tmp_path):
+    with Sandbox(tmp_path) if request.param == "sandbox" else STAND_INS[request.param]() as cloud:
         yield cloud
 
 
@@ -27,8 +29,13 @@ def provider(cloud):
 @pytest.fixture
 def listing(cloud):
     """The cheapest GPU, on spot where there is such a thing."""
-    gpus = [each for each in catalog(cloud.name) if each.accelerator]
+    cloud.limit(100)  # the sandbox's own market runs out by chance
+    gpus = [each for each in listings_of(cloud) if each.accelerator]
     return min(gpus, key=lambda each: (each.market != "spot", each.price_per_hour))
+
+
+def listings_of(cloud):
+    return connect(cloud.connection()).catalog().listings if cloud.name == "sandbox" else catalog(cloud.name)
 
 
 def live(provider, group):
@@ -71,7 +78,7 @@ def test_a_group_is_launched_once_found_by_its_key_and_removed_whole(cloud, prov
 
 @every_provider
 def test_a_group_that_does_not_fit_leaves_nothing(cloud, provider, listing):
-    cloud.capacity = 2
+    cloud.limit(2)
     launch = launch_of(listing, 3)
     with pytest.raises(NoCapacity):
         provider.launch(launch)
@@ -82,7 +89,7 @@ def test_a_group_that_does_not_fit_leaves_nothing(cloud, provider, listing):
 
 @every_provider
 def test_a_lost_reply_is_an_unknown_outcome_that_the_key_settles(cloud, provider, listing):
-    cloud.faults["lost-reply"] = 1
+    cloud.fail("lost-reply", 1)
     launch = launch_of(listing)
     with pytest.raises(OutcomeUnknown):
         provider.launch(launch)
@@ -92,11 +99,11 @@ def test_a_lost_reply_is_an_unknown_outcome_that_the_key_settles(cloud, provider
 @every_provider
 def test_removal_is_never_confirmed_while_the_cloud_refuses_it(cloud, provider, listing):
     provider.launch(launch := launch_of(listing))
-    cloud.faults["terminate"] = 100
+    cloud.fail("terminate", 100)
     with pytest.raises(ProviderError):
         provider.terminate(launch.group)
     assert live(provider, launch.group)
-    cloud.faults["terminate"] = 0
+    cloud.fail("terminate", 0)
     eventually(lambda: provider.terminate(launch.group))
     assert not cloud.leftovers()
 
@@ -118,7 +125,8 @@ def test_the_inventory_is_enough_to_remove_ours_and_names_anothers(cloud, provid
 
 @every_provider
 def test_a_stopped_machine_starts_again_or_the_cloud_says_that_it_cannot_stop(cloud, provider):
-    launch = launch_of(offers(catalog(cloud.name), market="on-demand")[0], stoppable=True)
+    cloud.limit(100)
+    launch = launch_of(offers(listings_of(cloud), market="on-demand")[0], stoppable=True)
     [machine] = provider.launch(launch)
     if not provider.can_stop:
         with pytest.raises(BadRequest, match="cannot stop"):

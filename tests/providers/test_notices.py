@@ -7,7 +7,8 @@ import pytest
 
 from skyfare.agent import notices
 from skyfare.agent.notices import polling
-from tests.providers.accounts import catalog, connect, eventually, launch_of, offers
+from tests.providers.accounts import catalog, connect, launch_of, offers
+from tests.services import eventually
 from tests.standins import STAND_INS
 
 

@@ -107,6 +107,12 @@ class Cloud:
     def parts(self):
         return []
 
+    def fail(self, fault, times):
+        self.faults[fault] = times
+
+    def limit(self, machines):
+        self.capacity = machines
+
     def notify(self, vm, seconds):
         vm.notice_at = time.time() + seconds
 

@@ -10,12 +10,7 @@ import asyncssh
 import psutil
 
 from tests import needs
-from tests.providers.accounts import eventually
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.services import eventually
 
 
 def listening(port):

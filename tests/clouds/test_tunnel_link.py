@@ -6,7 +6,8 @@ import asyncssh
 import pytest
 
 from jobs.tunnels import link as tunnel
-from tests.standins.sshd import free_port, listening, sshd
+from tests.services import free_port
+from tests.standins.sshd import listening, sshd
 
 
 @pytest.fixture
