@@ -34,7 +34,7 @@ def read_and_sum(path: Path) -> tuple[float, Decimal]:
     two = csv.ConvertOptions(include_columns=[RESOURCE, COST], column_types={COST: pa.decimal128(38, 24)})
     table = csv.open_csv(path, convert_options=two).read_all()
     sums = table.group_by(RESOURCE).aggregate([(COST, "sum")])[f"{COST}_sum"].to_pylist()
-    return time.perf_counter() - started, sum(amount.normalize() for amount in sums)
+    return time.perf_counter() - started, sum((amount.normalize() for amount in sums), Decimal(0))
 
 
 def add_past_runs() -> None:
@@ -48,7 +48,12 @@ def add_past_runs() -> None:
     from pricing.models import Offer
 
     end = cur.START + timedelta(days=DAYS)
-    owner = {"user": User.objects.first(), "team": Team.objects.first(), "document": {}, "simulated": True}
+    owner: dict[str, Any] = {
+        "user": User.objects.first(),
+        "team": Team.objects.first(),
+        "document": {},
+        "simulated": True,
+    }
     times = {"price_seen_at": cur.START, "started_at": cur.START, "ended_at": end}
     held = {"offer": Offer.objects.first(), "price_per_hour": 1, "phase": "released", "number": 1, **times}
     runs = Run.objects.bulk_create(Run(name=f"past-{n}", state="succeeded", **owner) for n in range(RESOURCES))

@@ -22,7 +22,7 @@ def open_record(attempt: Attempt, **_: Any) -> None:
 
 
 def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decimal, **_: Any) -> None:
-    record = CostRecord.objects.select_for_update().get(attempt=attempt)
+    record = CostRecord.objects.select_for_update(no_key=True).get(attempt=attempt)
     day, _created = DailyAccrual.objects.get_or_create(record=record, day=start.date())
     seconds = (end - start).total_seconds()
     for row in (record, day):
@@ -48,8 +48,8 @@ def close_record(attempt: Attempt, **_: Any) -> None:
 
 
 def _follows_interruption(attempt: Attempt) -> bool:
-    before = Attempt.objects.filter(run_id=attempt.run_id, number=(attempt.number or 0) - 1)
-    return before.filter(end_reason__in=INTERRUPTED).exists()
+    before = Attempt.objects.filter(run_id=attempt.run_id, number__lt=attempt.number or 0).order_by("number")
+    return before.exclude(end_reason=EndReason.PROBED).values_list("end_reason", flat=True).last() in INTERRUPTED
 
 
 def _working_seconds(attempt: Attempt, start: datetime, end: datetime) -> float:
@@ -69,8 +69,8 @@ def _working_seconds(attempt: Attempt, start: datetime, end: datetime) -> float:
 
 def _add_unsaved_work(record: CostRecord, attempt: Attempt) -> None:
     assert attempt.started_at and attempt.running_at and attempt.ended_at
-    saved = attempt.checkpoints.last()
-    since = saved.committed_at if saved else attempt.running_at
+    saved = attempt.checkpoints.filter(damaged=False).last()
+    since = max(saved.taken_at, attempt.running_at) if saved else attempt.running_at
     for day in record.days.filter(day__gte=since.date()):
         midnight = datetime.combine(day.day, time(), UTC)
         start, end = max(midnight, attempt.started_at), min(midnight + timedelta(days=1), attempt.ended_at)

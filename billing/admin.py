@@ -30,15 +30,15 @@ class SpreadRuleAdmin(admin.ModelAdmin):
 
     list_display = ["__str__", "among"]
 
-    def save_model(self, *args: Any) -> None:  # type: ignore[override]
+    def save_model(self, *args: Any) -> None:
         super().save_model(*args)
         transaction.on_commit(tasks.respread.delay)
 
-    def delete_model(self, *args: Any) -> None:  # type: ignore[override]
+    def delete_model(self, *args: Any) -> None:
         super().delete_model(*args)
         transaction.on_commit(tasks.respread.delay)
 
-    def delete_queryset(self, *args: Any) -> None:  # type: ignore[override]
+    def delete_queryset(self, *args: Any) -> None:
         super().delete_queryset(*args)
         transaction.on_commit(tasks.respread.delay)
 

@@ -38,6 +38,7 @@ class Owners:
         recent = Resource.objects.filter(attempt__cost__isnull=False)
         recent = recent.exclude(attempt__ended_at__date__lt=since - MEMORY).order_by("attempt__started_at")
         for cloud_id, started_at, record in recent.values_list("cloud_id", "attempt__started_at", "attempt__cost"):
+            assert started_at
             self.by_id[resource_key(cloud_id)].append((started_at.date(), record))
 
     def look_up(self, tags: list[str]) -> None:
@@ -83,7 +84,7 @@ def stage(scan: "Scan", bills: dict["Key", Bill], progress: Callable[[int], None
             slots, *(batch[name] for name in (*names, "billed", "effective", "credits")), strict=True
         ):
             resource, tag, installation, invoice, kind, service, item, day, until, billed, effective, credits = values
-            bill, void = targets[slot]  # type: ignore[index]
+            bill, void = targets[slot]
             if kind in void:
                 if kind != "covered":
                     continue

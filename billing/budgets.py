@@ -21,7 +21,7 @@ from accounts.models import User, audit
 from billing import money, reports
 from billing.models import USD, Budget
 from billing.money import ZERO
-from jobs.models import Attempt, Phase, Run
+from jobs.models import WANTED, Attempt, Run
 from jobs.reconciler.scheduling import wake_waiting
 from providers.registry import any_cloud_connected
 from skyfare.errors import BadInput, NotFound, Refused
@@ -83,7 +83,7 @@ def runs_under(budget: Budget, simulated: bool) -> QuerySet[Run]:
 
 def live_attempts(budget: Budget, simulated: bool) -> list[Attempt]:
     """Oldest first. One that is still being launched counts, so that runs submitted together see each other."""
-    attempts = Attempt.objects.filter(ended_at=None, phase=Phase.LIVE, run__in=runs_under(budget, simulated))
+    attempts = Attempt.objects.filter(ended_at=None, phase__in=WANTED, run__in=runs_under(budget, simulated))
     return list(
         attempts.select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued")).order_by("pk")
     )

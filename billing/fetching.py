@@ -1,7 +1,8 @@
 """Fetches each account's new deliveries and queues them for import."""
 
-import tempfile
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import BinaryIO
@@ -74,13 +75,24 @@ def _fetch(export: Export) -> str:
             ledger.mark_final([bill for bill in still_open if imports.has_closed(bill, now)])
             continue
         try:
-            with tempfile.TemporaryDirectory(prefix="bill-", dir=settings.HOME) as folder:
-                files = _opened(delivery.download(Path(folder)))
+            with _scratch(export) as folder:
                 which = {"account": export.account, "period": delivery.period, "version": delivery.version}
-                imports.submit(files, Options(source=export.source), **which)
+                imports.submit(_opened(delivery.download(folder)), Options(source=export.source), **which)
         except ProviderError as error:
             problems.append(f"{delivery.period}: {error}")
     return " ".join(problems)
+
+
+@contextmanager
+def _scratch(export: Export) -> Iterator[Path]:
+    """Always the same folder, so that the next fetch clears up after one that was killed."""
+    folder = settings.HOME / f"fetching-bill-{export.pk}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
 
 
 def _opened(files: bills.Files) -> Iterator[tuple[str, BinaryIO]]:

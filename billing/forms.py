@@ -9,7 +9,10 @@ from accounts.models import User
 from billing import reports
 from billing.models import USD, Budget
 
-CURRENCY = {"regex": r"^[A-Za-z]{3}\Z", "error_messages": {"invalid": "Use a currency code such as USD."}}
+CURRENCY: dict[str, Any] = {
+    "regex": r"^[A-Za-z]{3}\Z",
+    "error_messages": {"invalid": "Use a currency code such as USD."},
+}
 NO_CHANGE: dict[str, Any] = {"required": False, "allow_blank": True}
 
 

@@ -12,18 +12,19 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from billing import attribution, imports, ledger
 from billing.formats import BillError, Options
-from billing.formats.scan import Scan, Statement, scan
-from billing.models import Bill, BillingSettings, Import
+from billing.formats.scan import Key, Scan, Statement, scan
+from billing.models import Bill, BillingSettings, Charge, Import
 from billing.money import exact_text
 from providers.leases import leased
 from providers.stores import DiskStore, store_named
 from skyfare.errors import BadInput, SkyfareError
 
 MAX_TRIES = 3
+SCRATCH = "reading-bill-"
 READING_SHARE = 0.8  # of the progress bar; staging takes the rest
 log = logging.getLogger(__name__)
 
@@ -38,12 +39,20 @@ def read_queue() -> None:
         with leased(BillingSettings, BillingSettings.get().pk) as lease:
             if not lease:
                 return
-            ledger.clear(Bill.objects.filter(state=Bill.State.STAGED))
+            _clear_leftovers()
             while delivery := waiting.first():
                 try:
                     _take(delivery, lease)
                 except Superseded:
                     return
+
+
+def _clear_leftovers() -> None:
+    """What an importer that was killed left behind."""
+    half_cleared = Exists(Charge.objects.filter(bill=OuterRef("pk")))
+    ledger.clear(Bill.objects.filter(Q(state=Bill.State.STAGED) | Q(half_cleared, state=Bill.State.REPLACED)))
+    for folder in settings.HOME.glob(f"{SCRATCH}*"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _take(delivery: Import, lease: uuid.UUID) -> None:
@@ -54,7 +63,7 @@ def _take(delivery: Import, lease: uuid.UUID) -> None:
     try:
         if delivery.tries >= MAX_TRIES:
             raise SkyfareError(f"Reading it was cut off {MAX_TRIES} times. The server may be short of memory.")
-        with tempfile.TemporaryDirectory(prefix="bill-", dir=settings.HOME) as folder:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=settings.HOME) as folder:
             replaced = _read(delivery, Path(folder), lease)
     except Superseded:
         raise
@@ -146,7 +155,7 @@ def _twin(bill: Bill, delivery: Import) -> Bill | None:
     )
 
 
-def _stage(delivery: Import, found: Scan, bills: dict, report: Callable[[int, float], None]) -> None:
+def _stage(delivery: Import, found: Scan, bills: dict[Key, Bill], report: Callable[[int, float], None]) -> None:
     with found.lines.open("rb") as lines:
         store_named(delivery.store).put(delivery.lines_key, lines)
     for bill in bills.values():

@@ -19,7 +19,6 @@ from providers.stores import default_store
 from skyfare.errors import BadInput
 
 CLOSES_AFTER = timedelta(days=7)  # Azure's charges move until the fifth day, and Google's arrive about a day late
-INVOICED_FORMATS = ("AWS CUR", "Azure MCA")
 
 
 def upload(user: User, asked: dict[str, Any]) -> Import:
@@ -51,8 +50,8 @@ def has_closed(bill: Bill, now: datetime) -> bool:
     """Whether a bill seen now is the provider's last word, corrections aside."""
     if bill.invoices and "" not in bill.invoices:
         return True
-    if bill.format.startswith(INVOICED_FORMATS):
-        return False
+    if bill.format == "Azure MCA" or (bill.provider == "aws" and bill.format not in ("FOCUS 1.0", "FOCUS 1.1")):
+        return False  # these would name their invoice
     next_month = (bill.period.replace(day=1) + timedelta(days=31)).replace(day=1)
     end = datetime.combine(next_month, time(), UTC)
     return now >= (max(end, bill.through) if bill.format == "Azure pay-as-you-go" else end) + CLOSES_AFTER

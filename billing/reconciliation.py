@@ -99,7 +99,8 @@ def variances(viewer: User, among: Q | None = None) -> list[Variance]:
     """The flagged runs, by falling difference. `among` narrows the cost records."""
     rates, tolerance = money.rates(), Decimal(BillingSettings.get().tolerance_percent) / 100
     billed = CostRecord.objects.filter(access.visible(viewer, "attempt__run__team"), among or Q())
-    billed = billed.filter(billed__isnull=False, currency__in=rates)
+    far = billed.filter(deviation__gt=float(tolerance), currency__in=rates).values("attempt__run")
+    billed = CostRecord.objects.filter(attempt__run__in=far, billed__isnull=False, currency__in=rates)
     sums = billed.values_list("attempt__run__name", "attempt__run__simulated", "currency")
     runs: dict[str, Variance] = {}
     for name, simulated, currency, accrued, total, spread in sums.annotate(

@@ -17,7 +17,9 @@ from jobs.models import Event, Run
 
 SLACK = timedelta(minutes=15)  # a cloud stops charging before it confirms that a machine is gone
 USAGE = Q(kind__in=["usage", "covered"], bill__amortized=False) & ~Q(basis=Charge.Basis.SPREAD)
-SETTLED = ["status", "currency", "billed", "effective", "spread", "allocated", "covered"]
+SETTLED = ["status", "currency", "billed", "effective", "spread", "allocated", "covered", "deviation"]
+NEGLIGIBLE = Decimal("0.001")
+UNKNOWN = 1e9  # a deviation beyond any tolerance
 
 
 def current_charges() -> QuerySet[Charge]:
@@ -47,13 +49,12 @@ def refresh(pks: Collection[int], cause: str = "") -> None:
 
 
 def _refresh(pks: list[int], cause: str) -> None:
-    records = list(
-        CostRecord.objects.filter(pk__in=pks)
-        .select_for_update(of=["self"])
-        .annotate(**{name: F(f"attempt__{name}") for name in ("started_at", "ended_at", "accrued_until")})
-        .order_by("pk")
-    )
-    sums = current_charges().filter(record__in=pks).values("record", "bill__currency")
+    chosen = CostRecord.objects.filter(pk__in=pks).order_by("pk")
+    # Locked first: a query that waits for a lock still sees the joined attempt as it was before the wait.
+    list(chosen.select_for_update(no_key=True).values_list("pk"))
+    times = {name: F(f"attempt__{name}") for name in ("started_at", "ended_at", "accrued_until")}
+    records: list[Any] = list(chosen.annotate(**times))
+    sums: Any = current_charges().filter(record__in=pks).values("record", "bill__currency")
     sums = sums.annotate(
         **charge_sums(),
         first_day=Min("day", filter=USAGE),
@@ -70,6 +71,7 @@ def _refresh(pks: list[int], cause: str) -> None:
         record.billed, record.effective = row.get("billed_sum"), row.get("effective_sum")
         record.spread, record.allocated = row.get("spread_sum") or ZERO, row.get("allocated_sum") is not None
         record.covered = covered.get(record.pk, ZERO)
+        record.deviation = _deviation(record)
         if not record.ended_at:
             record.status = CostStatus.ACCRUING
         elif record.billed is None:
@@ -82,6 +84,12 @@ def _refresh(pks: list[int], cause: str) -> None:
             )
     _save(records, SETTLED)
     _leave_trace(restated)
+
+
+def _deviation(record: CostRecord) -> float:
+    if record.billed is None or abs(difference := record.billed - record.spread - record.covered) < NEGLIGIBLE:
+        return 0
+    return float(abs(difference) / record.covered) if record.covered > 0 and record.currency == USD else UNKNOWN
 
 
 def _has_gap(record: Any) -> bool:
@@ -134,7 +142,7 @@ def _save(rows: Sequence[Model], names: Sequence[str]) -> None:
 
 def _leave_trace(restated: list[Restatement]) -> None:
     attempts = CostRecord.objects.filter(pk__in=[each.record_id for each in restated])
-    places = {pk: rest for pk, *rest in attempts.values_list("pk", "attempt__run", "attempt__number")}
+    places: dict[int, Any] = {pk: rest for pk, *rest in attempts.values_list("pk", "attempt__run", "attempt__number")}
     events = []
     for each in Restatement.objects.bulk_create(restated):
         run, number = places[each.record_id]
@@ -165,7 +173,7 @@ def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
     total = added("billed") if billed else ZERO
     total = None if total is None or (unbilled and currency != USD) else total + unbilled
     gpu_hours = Decimal(str(sum(record.gpu_seconds for record in records))) / 3600
-    json = {
+    json: dict[str, Any] = {
         "accrued": money_text(sum((record.accrued for record in records), ZERO)),
         "billed": money_text(added("billed")),
         "effective": money_text(added("effective")),

@@ -162,7 +162,7 @@ def _merge(rows: Iterable[Row]) -> list[Row]:
 @transaction.atomic
 def relabel(user: User, run: Run, labels: dict[str, str]) -> None:
     """Moves a run, with all that it has cost, to another team, experiment or model family."""
-    run = Run.objects.select_for_update().get(pk=run.pk)
+    run = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
     access.require_member(user, run.team, "relabel its runs")
     changes = {}
     for name, value in labels.items():

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -24,8 +26,8 @@ INVOICE_FIELDS = [
 def _problem(error: ValidationError | BadInput) -> str:
     if isinstance(error, BadInput):
         return error.message
-    assert isinstance(error.detail, dict)
-    return " ".join(f"{name.capitalize()}: {messages[0]}" for name, messages in error.detail.items())
+    details: Any = error.detail
+    return " ".join(f"{name.capitalize()}: {messages[0]}" for name, messages in details.items())
 
 
 def spend(request: HttpRequest) -> HttpResponse:

@@ -21,7 +21,7 @@ csv.field_size_limit(formats.MAX_ROW_BYTES)
 
 class Delimited:
     def __init__(self, first: bytes, rest: Iterator[bytes]) -> None:
-        self.blocks = itertools.chain([first], rest)
+        self.blocks: Iterator[bytes] = itertools.chain([first], rest)
         if b"\n" not in first[:65536] and b"\r" in first[:65536]:
             self.blocks = (block.replace(b"\r", b"\n") for block in self.blocks)
         self.layout, self.header, self.delimiter, self.row, self.tail = _find_header(next(self.blocks))

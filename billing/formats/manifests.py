@@ -8,7 +8,7 @@ from typing import Any
 
 from billing.formats import BillError
 
-NUMBERED = re.compile(r"(.*?[-_.](?:part)?|part)(\d{1,5}|0\d{11})((?:\.[a-z]+)+)", re.I)
+NUMBERED = re.compile(r"(.*?[-_.](?:part)?|part)(\d{1,5}|0\d{11})((?:_0001)?(?:\.[a-z]+)+)", re.I)
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,20 @@ def find(listed: str, names: Collection[str]) -> str | None:
 
 
 def check_numbering(together: Iterable[str], delivered: Collection[str]) -> None:
-    """Without a manifest, a gap in the numbers of one period's parts is the only sign that one is missing."""
-    series, present = _series(together), _series(delivered)
-    for stem, numbers in series.items():
-        if missing := sorted(set(range(min(numbers), max(numbers))) - present[stem]):
+    """Without a manifest, the numbers of one period's parts are the only sign that one is missing."""
+    present = _series(delivered)
+    for stem, written in _series(together).items():
+        numbers = set(map(int, written))
+        # One file alone may have any number, unless it is padded as AWS and BigQuery pad theirs.
+        first = min(numbers) if len(numbers) == 1 and len(min(written)) < 5 else 1
+        if missing := sorted(set(range(first, max(numbers))) - set(map(int, present[stem]))):
             raise BillError(f"Part {missing[0]} of {stem} is missing. Import all the parts of a delivery together.")
 
 
-def _series(names: Iterable[str]) -> dict[str, set[int]]:
+def _series(names: Iterable[str]) -> dict[str, set[str]]:
     series = defaultdict(set)
     for name in names:
         match = NUMBERED.fullmatch(name.rpartition("/")[2])
         if match and int(match[2]) < 2000 and not re.search(r"20\d\d[-_](\d\d[-_])?$", match[1]):  # not a date
-            series[f"{match[1]}*{match[3]}"].add(int(match[2]))
+            series[f"{match[1]}*{match[3]}"].add(match[2])
     return series

@@ -116,6 +116,7 @@ class Migration(migrations.Migration):
                 ('effective', accounts.fields.MoneyField(null=True)),
                 ('spread', accounts.fields.MoneyField(default=0)),
                 ('allocated', models.BooleanField(default=False)),
+                ('deviation', models.FloatField(db_index=True, default=0)),
                 ('attempt', models.OneToOneField(on_delete=django.db.models.deletion.PROTECT, related_name='cost', to='jobs.attempt')),
             ],
             options={

@@ -108,7 +108,10 @@ def test_a_gap_among_the_parts_of_one_period_is_refused(tmp_path):
     june, july = table([cur("1")]), table([cur("1", day="2026-07-01")])
     with pytest.raises(BillError, match=r"Part 2 of cur-\*.csv is missing"):
         read(tmp_path, {"cur-00001.csv": june, "cur-00003.csv": june})
-    assert len(read(tmp_path, {"cur-1.csv": june, "cur-3.csv": july}).bills()) == 2
+    for names in (["cur-00002.csv"], ["cur-2.csv", "cur-3.csv"], ["part_0_0001.csv", "part_2_0001.csv"]):
+        with pytest.raises(BillError, match=r"Part 1 of .* is missing"):
+            read(tmp_path, dict.fromkeys(names, june))
+    assert len(read(tmp_path, {"cur-2.csv": june, "cur-4.csv": july}).bills()) == 2
 
 
 def test_a_manifest_says_which_parts_count(tmp_path):
