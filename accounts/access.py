@@ -1,16 +1,17 @@
 """Who may see and do what. Pages, the API and admin actions all ask here."""
 
-from typing import cast
+from typing import TypeVar, cast
 
 from django.core.exceptions import ValidationError
-from django.db.models import Q
+from django.db.models import Model, Q, QuerySet
 from django.http import HttpRequest
 from rest_framework.request import Request
 
 from accounts.models import Team, User, audit
-from skyfare.errors import BadInput, Forbidden
+from skyfare.errors import BadInput, Forbidden, NotFound
 
 DEFAULT_TEAM = "default"
+Row = TypeVar("Row", bound=Model)
 
 
 def signed_in(request: HttpRequest | Request) -> User:
@@ -21,6 +22,27 @@ def signed_in(request: HttpRequest | Request) -> User:
 def visible(user: User, team_field: str = "team") -> Q:
     """A filter for the rows that the user may read."""
     return Q() if user.sees_all_teams else Q(**{f"{team_field}__in": user.teams.values("pk")})
+
+
+def visible_teams(user: User) -> QuerySet[Team]:
+    return Team.objects.filter(visible(user, "pk"))
+
+
+def own_teams(user: User) -> QuerySet[Team]:
+    """Those that the user may work in."""
+    return Team.objects.all() if user.is_admin else user.teams.all()
+
+
+def found(rows: QuerySet[Row], what: str) -> Row:
+    """What the user may not see is not there."""
+    if row := rows.first():
+        return row
+    raise NotFound(f"There is no such {what}.")
+
+
+def require_person(user: User, action: str) -> None:
+    if user.is_service:
+        raise Forbidden(f"A service token cannot {action}. Use a personal one.")
 
 
 def require_admin(user: User, action: str) -> None:

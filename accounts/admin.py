@@ -3,11 +3,13 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
 from django.contrib.auth.models import Group
+from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
 from accounts.models import AuditEntry, Installation, Team, Token, User
 
 admin.site.site_header = admin.site.site_title = "Skyfare admin"
+admin.site.index_title = "Policies, teams, budgets and accounts"
 admin.site.unregister(Group)  # roles take the place of groups
 
 
@@ -27,17 +29,34 @@ class UserAdmin(DjangoUserAdmin):
     list_filter = ["role", "is_active", "teams"]
     filter_horizontal = []
 
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        """An admin cannot lock themselves out, and a service stays a member."""
+        if obj and obj.is_service:
+            return ["username", "role"]
+        return ["role", "is_active"] if obj == request.user else []
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False  # runs and the audit trail name them; turn `active` off
+
 
 @admin.register(Team)
 class TeamAdmin(admin.ModelAdmin):
     filter_horizontal = ["members"]
+    list_display = ["name", "size"]
     search_fields = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Team]:
+        return super().get_queryset(request).annotate(size=Count("members")).order_by("name")
+
+    @admin.display(description="Members", ordering="size")
+    def size(self, team: Any) -> int:
+        return team.size
 
 
 @admin.register(Token)
 class TokenAdmin(admin.ModelAdmin):
-    list_display = ["name", "user", "created_at", "expires_at"]
-    readonly_fields = ["user", "created_at"]
+    list_display = ["name", "user", "created_at", "used_at", "expires_at"]
+    readonly_fields = ["user", "created_at", "used_at"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -45,9 +64,11 @@ class TokenAdmin(admin.ModelAdmin):
 
 @admin.register(AuditEntry)
 class AuditEntryAdmin(ReadOnlyAdmin):
-    list_display = ["at", "user", "action", "target"]
+    list_display = ["at", "user", "action", "target", "detail"]
     list_filter = ["action"]
-    search_fields = ["target"]
+    list_select_related = ["user"]
+    search_fields = ["target", "user__username"]
+    show_full_result_count = False
 
 
 @admin.register(Installation)

@@ -7,6 +7,8 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from accounts.fields import SealedField
+
 
 class Role(models.TextChoices):
     MEMBER = "member"
@@ -26,6 +28,9 @@ class User(AbstractUser):
         default=Role.MEMBER,
         help_text="Members work in their teams. Managers also read every team's runs and spend. Admins do anything.",
     )
+
+    is_service = models.BooleanField(default=False, editable=False)  # it acts for one team, by token only
+    oidc_identity = models.CharField(max_length=600, null=True, unique=True, editable=False)  # issuer and subject
 
     objects = UserManager()  # type: ignore[misc]
 
@@ -54,6 +59,47 @@ class Team(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    def get_absolute_url(self) -> str:
+        return f"/teams/{self.pk}/"
+
+
+class TeamSecret(models.Model):
+    """A value that the team's tasks get by naming it. No page or route gives it back."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="secrets", db_index=False)
+    name = models.CharField(max_length=100)
+    value = SealedField()
+    set_by = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    set_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint("team", "name", name="one_secret_per_name")]
+
+    def __str__(self) -> str:
+        return f"{self.team}: {self.name}"
+
+
+class Invitation(models.Model):
+    """Good for one new account. Only its hash is kept."""
+
+    email = models.EmailField()
+    role = models.CharField(max_length=10, choices=Role)
+    teams = models.ManyToManyField(Team, related_name="+")
+    digest = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.email
+
+
+class SignInTry(models.Model):
+    """A password that was wrong, or is still being checked."""
+
+    username = models.CharField(max_length=150, db_index=True)
+    address = models.CharField(max_length=64, db_index=True)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+
 
 class Token(models.Model):
     """An API token. Only its hash is kept."""
@@ -63,9 +109,14 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     expires_at = models.DateTimeField(null=True, blank=True)
+    used_at = models.DateTimeField("last used", null=True, editable=False)  # to the hour, so that reads seldom write
 
     def __str__(self) -> str:
         return f"{self.user}: {self.name}"
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
 class SignInLink(models.Model):
@@ -104,6 +155,9 @@ class Installation(models.Model):
     tag = models.CharField(max_length=32, default=_new_tag, editable=False, help_text="Marks our machines in a cloud.")
     sandbox_when_deployed = models.BooleanField(
         default=False, help_text="Sandbox jobs run on the server's host, as the server's user."
+    )
+    private_webhooks = models.BooleanField(
+        default=False, help_text="Lets every member's webhooks reach private, loopback and link-local addresses."
     )
 
     class Meta:

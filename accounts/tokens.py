@@ -5,10 +5,12 @@ import secrets
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from accounts.models import SignInLink, Token, User, audit
+from accounts.access import found, require_admin, require_person
+from accounts.models import SignInLink, Team, Token, User, audit
 from skyfare import home
 
 LINK_LIFETIME = timedelta(minutes=15)
@@ -18,19 +20,58 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def create_token(user: User, name: str, expires_at: datetime | None = None) -> str:
+def create_token(user: User, name: str, expires_at: datetime | None = None, by: User | None = None) -> str:
     secret = "skyfare_" + secrets.token_urlsafe(32)
     token = Token.objects.create(user=user, name=name, digest=digest(secret), expires_at=expires_at)
-    audit(user, "token.create", token)
+    audit(by or user, "token.create", token)
     return secret
 
 
+@transaction.atomic
+def issue(user: User, name: str, days: int, team: Team | None = None) -> str:
+    """A personal token, or with `team` a service token, which acts as a member of that team and outlives its maker."""
+    require_person(user, "make a token")
+    holder = user
+    if team:
+        require_admin(user, "make a service token")
+        holder = team.members.filter(is_service=True, first_name=name).first() or _new_service(team, name)
+    return create_token(holder, name, timezone.now() + timedelta(days=days), by=user)
+
+
+def _new_service(team: Team, name: str) -> User:
+    username = f"{name} (service)"  # no person's name has a space
+    if User.objects.filter(username=username).exists():
+        username = f"{name} (service {secrets.token_hex(3)})"
+    service = User.objects.create_user(username, first_name=name, is_service=True)
+    team.members.add(service)
+    return service
+
+
+def revocable(user: User) -> QuerySet[Token]:
+    """One's own, those of one's teams' services, and for an admin every one."""
+    services = User.objects.filter(is_service=True, teams__members=user)
+    mine = Q(user=user) if user.is_service else Q(user=user) | Q(user__in=services)
+    return Token.objects.filter(Q() if user.is_admin else mine).select_related("user").order_by("-pk")
+
+
+def revoke(user: User, pk: int) -> Token:
+    token = found(revocable(user).filter(pk=pk), "token")
+    audit(user, "token.revoke", token)
+    token.delete()
+    return token
+
+
 def user_for_token(secret: str) -> User | None:
-    current = Q(tokens__expires_at=None) | Q(tokens__expires_at__gt=timezone.now())
-    return User.objects.filter(current, tokens__digest=digest(secret), is_active=True).first()
+    token = Token.objects.filter(digest=digest(secret), user__is_active=True).select_related("user").first()
+    if token is None or token.expired:
+        return None
+    if token.used_at is None or token.used_at < timezone.now() - timedelta(hours=1):
+        Token.objects.filter(pk=token.pk).update(used_at=timezone.now())
+    return token.user
 
 
 def create_sign_in_path(user: User) -> str:
+    require_person(user, "sign in to the web app")
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.filter(expires_at__lt=timezone.now()).delete()
     SignInLink.objects.create(user=user, digest=digest(secret), expires_at=timezone.now() + LINK_LIFETIME)

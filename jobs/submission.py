@@ -10,6 +10,7 @@ from django.utils import timezone
 from accounts.access import team_for
 from accounts.fields import seal
 from accounts.models import Team, User, audit
+from jobs import named_secrets
 from jobs.data import sources
 from jobs.models import BucketMount, FallbackPolicy, Run, Upload
 from jobs.reconciler import choosing
@@ -36,7 +37,8 @@ class Submission:
 
 def quote(user: User, submission: Submission) -> Quote:
     """What a launch would do now, or why it would be refused. Nothing is kept."""
-    return _advise(user, replace(submission, task=sources.measured(submission.task))).quote
+    with named_secrets.filled(user, submission.task) as task:
+        return _advise(user, replace(submission, task=sources.measured(task))).quote
 
 
 def _advise(user: User, submission: Submission) -> Advice:
@@ -47,6 +49,11 @@ def _advise(user: User, submission: Submission) -> Advice:
 
 
 def submit(user: User, submission: Submission) -> Run:
+    with named_secrets.filled(user, submission.task) as task:
+        return _submit(user, replace(submission, task=task))
+
+
+def _submit(user: User, submission: Submission) -> Run:
     key = submission.idempotency_key
     submission, mounts = _with_buckets(user, submission)
     for tries_left in reversed(range(20)):

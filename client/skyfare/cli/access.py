@@ -1,8 +1,10 @@
+import getpass
 import sys
 from argparse import ArgumentParser, Namespace
 
 from skyfare import connection
 from skyfare.cli import output
+from skyfare.errors import BadInput, NotFound
 
 
 def open_browser(parser: ArgumentParser) -> None:
@@ -18,13 +20,76 @@ def _open(asked: Namespace) -> None:
         webbrowser.open(link["url"])
 
 
+def _list(path: str, columns: tuple[str, ...]) -> None:
+    rows = list(connection.pages(path))
+    cells = [[str(row[name] or "")[: 10 if name.endswith("_at") else None] for name in columns] for row in rows]
+    output.show(rows, output.table([name.removesuffix("_at").upper() for name in columns], cells) if rows else "None.")
+
+
+def _delete(path: str, said: str) -> None:
+    connection.server().send("DELETE", f"/api/v1/{path}")
+    output.show({"removed": True}, said)
+
+
 def tokens(parser: ArgumentParser) -> None:
-    create = parser.add_subparsers(required=True, dest="command").add_parser("create", help="make a token for yourself")
+    commands = parser.add_subparsers(required=True, dest="command")
+    create = commands.add_parser("create", help="make a token for yourself, or for a team's service")
     create.add_argument("name")
     create.add_argument("--days", type=int, default=365, help="until it expires")
+    create.add_argument("--team", help="make it this team's service token")
     create.set_defaults(act=_create_token)
+    columns = ("id", "name", "user", "used_at", "expires_at")
+    commands.add_parser("list", help="list those you may revoke").set_defaults(act=lambda _: _list("tokens/", columns))
+    revoke = commands.add_parser("revoke", help="revoke one")
+    revoke.add_argument("id", type=int, help="from `skyfare tokens list`")
+    revoke.set_defaults(act=lambda asked: _delete(f"tokens/{asked.id}/", "The token is revoked."))
 
 
 def _create_token(asked: Namespace) -> None:
-    made = connection.post("tokens/", {"name": asked.name, "days": asked.days})
+    made = connection.post("tokens/", {"name": asked.name, "days": asked.days, "team": asked.team})
     output.show(made, made["token"])
+
+
+def secrets(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, dest="command")
+    for name, act, summary in (
+        ("set", _set_secret, "keep a value, which is asked for or read from standard input"),
+        ("remove", _remove_secret, "remove one"),
+    ):
+        command = commands.add_parser(name, help=summary)
+        command.add_argument("name")
+        command.add_argument("--team", help="default: your only team")
+        command.set_defaults(act=act)
+    columns = ("team", "name", "set_by", "set_at")
+    commands.add_parser("list", help="list their names").set_defaults(act=lambda _: _list("secrets/", columns))
+
+
+def _set_secret(asked: Namespace) -> None:
+    value = getpass.getpass(f"{asked.name}: ") if sys.stdin.isatty() else sys.stdin.read().removesuffix("\n")
+    made = connection.post("secrets/", {"team": asked.team, "name": asked.name, "value": value})
+    output.show(made, f"Tasks of the team {made['team']} get it with `secrets: [{made['name']}]`.")
+
+
+def _remove_secret(asked: Namespace) -> None:
+    named = [
+        each
+        for each in connection.pages("secrets/")
+        if each["name"] == asked.name and asked.team in (None, each["team"])
+    ]
+    if not named:
+        raise NotFound(f"There is no secret {asked.name}. `skyfare secrets list` shows those there are.")
+    if len(named) > 1:
+        raise BadInput(f"Say whose with --team: {', '.join(each['team'] for each in named)}.")
+    _delete(f"secrets/{named[0]['id']}/", f"{asked.name} is removed.")
+
+
+def invite(parser: ArgumentParser) -> None:
+    parser.add_argument("email")
+    parser.add_argument("--role", choices=("member", "manager", "admin"), default="member")
+    parser.add_argument("--team", action="append", default=[])
+    parser.set_defaults(act=_invite)
+
+
+def _invite(asked: Namespace) -> None:
+    made = connection.post("invitations/", {"email": asked.email, "role": asked.role, "teams": asked.team})
+    output.show(made, f"{'Emailed to' if made['emailed'] else 'Give this link to'} {made['email']}: {made['url']}")

@@ -1,0 +1,106 @@
+"""Teams, who is in them, and how newcomers are invited."""
+
+import logging
+import secrets
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.conf import settings
+from django.core.mail import send_mail
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from accounts.access import found, require_admin, team_for
+from accounts.models import Invitation, Team, User, audit
+from accounts.tokens import digest
+from skyfare.errors import BadInput, NotFound, Refused
+
+INVITATION_DAYS = 7
+log = logging.getLogger(__name__)
+
+
+class Invited(NamedTuple):
+    invitation: Invitation
+    url: str
+    emailed: bool
+
+
+def can_email() -> bool:
+    return bool(settings.EMAIL_HOST)
+
+
+@transaction.atomic
+def create_team(user: User, name: str) -> Team:
+    require_admin(user, "create a team")
+    if Team.objects.filter(name=name).exists():
+        raise BadInput(f"There is a team named {name} already.", field="name")
+    return team_for(user, name)
+
+
+@transaction.atomic
+def change(user: User, person: User, teams: Sequence[Team] | None = None, **fields: object) -> None:
+    """`fields` are role, email and is_active."""
+    require_admin(user, "change an account")
+    fields = {name: value for name, value in fields.items() if value != getattr(person, name)}
+    if person == user and fields.keys() & {"role", "is_active"}:
+        raise Refused("Another admin must do that, so that the installation is never left without one.")
+    if person.is_service and ("role" in fields or teams is not None):
+        raise Refused("A service stays a member of its one team. Revoke its tokens instead.")
+    for name, value in fields.items():
+        setattr(person, name, value)
+    person.save()
+    if teams is not None:
+        person.teams.set(teams)
+        fields["teams"] = [team.name for team in teams]
+    audit(user, "user.change", person, **fields)
+
+
+def open_invitations() -> QuerySet[Invitation]:
+    return Invitation.objects.filter(expires_at__gt=timezone.now()).prefetch_related("teams").order_by("-pk")
+
+
+def invite(user: User, email: str, role: str, teams: Sequence[Team], site: str) -> Invited:
+    """A new invitation replaces any earlier one to the same address."""
+    require_admin(user, "invite people")
+    if taken := User.objects.filter(email__iexact=email).first():
+        raise BadInput(f"{taken} has that address. Add them to a team instead.", field="email")
+    secret, expires_at = secrets.token_urlsafe(32), timezone.now() + timedelta(days=INVITATION_DAYS)
+    with transaction.atomic():
+        Invitation.objects.filter(email__iexact=email).delete()
+        invitation = Invitation.objects.create(email=email, role=role, digest=digest(secret), expires_at=expires_at)
+        invitation.teams.set(teams)
+        audit(user, "invitation.create", invitation, role=role, teams=[team.name for team in teams])
+    url = f"{(settings.PUBLIC_URL or site).rstrip('/')}/join/{secret}/"
+    text = f"{user} has invited you to Skyfare. This link works once, for {INVITATION_DAYS} days:\n\n{url}\n"
+    try:
+        return Invited(invitation, url, can_email() and bool(send_mail("Join Skyfare", text, None, [email])))
+    except OSError as error:
+        log.warning("The invitation to %s was not emailed: %s", email, error)
+        return Invited(invitation, url, False)
+
+
+def withdraw(user: User, pk: int) -> None:
+    require_admin(user, "withdraw an invitation")
+    invitation = found(Invitation.objects.filter(pk=pk), "invitation")
+    audit(user, "invitation.withdraw", invitation)
+    invitation.delete()
+
+
+def invitation_for(secret: str) -> Invitation:
+    if invitation := open_invitations().filter(digest=digest(secret)).first():
+        return invitation
+    raise NotFound("This invitation was used or withdrawn, or has expired. Ask an admin for a new one.")
+
+
+@transaction.atomic
+def accept(invitation: Invitation, person: User) -> User:
+    teams = list(invitation.teams.all())
+    if not Invitation.objects.filter(pk=invitation.pk).delete()[1].get("accounts.Invitation"):
+        raise NotFound("This invitation has just been used.")
+    person.email, person.role = invitation.email, invitation.role
+    person.save()
+    person.teams.add(*teams)
+    audit(person, "invitation.accept", invitation, role=person.role)
+    return person
