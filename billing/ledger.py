@@ -7,7 +7,7 @@ from django.db.models import Max, Q, QuerySet, Sum
 
 from accounts.access import require_admin
 from accounts.models import User, audit
-from billing import records
+from billing import records, rollup
 from billing.models import Bill, BillingSettings, Bucket, Charge, Import, SpreadRule
 from billing.money import ZERO, share_out
 from providers.stores import store_named
@@ -70,6 +70,8 @@ def make_current(staged: Sequence[Bill], cause: str, replacing: Q | None = None)
     Bill.objects.filter(pk__in=old).update(state=Bill.State.REPLACED)
     Bill.objects.filter(pk__in=[bill.pk for bill in staged]).update(state=Bill.State.CURRENT)
     records.refresh(records_on([*staged, *old.values()]), cause)
+    for bill in (each for each in [*staged, *old.values()] if each.amortized):  # it decides its twin's effective costs
+        rollup.mark_where_charged(Q(bill__provider=bill.provider, bill__period=bill.period))
     return list(old.values())
 
 

@@ -10,7 +10,7 @@ from django.db import connection
 from django.db.models import Count, Exists, F, Max, Min, Model, OuterRef, Q, QuerySet, Sum
 
 from accounts.fields import money_text
-from billing import money
+from billing import money, rollup
 from billing.models import USD, Bill, Charge, CostRecord, CostStatus, DailyAccrual, Restatement
 from billing.money import ZERO
 from jobs.models import Event, Run
@@ -83,6 +83,7 @@ def _refresh(pks: list[int], cause: str) -> None:
                 Restatement(record=record, old=old, new=record.billed, currency=record.currency, cause=cause)
             )
     _save(records, SETTLED)
+    rollup.mark_where(Q(record__in=pks))
     _leave_trace(restated)
 
 

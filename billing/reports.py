@@ -1,20 +1,20 @@
 """Spend by run, label, provider and period. The API, the CLI, the pages and budgets all read these."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from decimal import Decimal
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import TruncMonth, TruncWeek
 
 from accounts import access
 from accounts.fields import money_text, to_millionths
 from accounts.models import User, audit
-from billing import money, records
-from billing.models import USD, Charge, DailyAccrual
+from billing import money, records, rollup
+from billing.models import USD, Charge, DailyAccrual, DailySpend
 from billing.money import ZERO
 from jobs.models import Event, Run
 from skyfare.errors import BadInput
@@ -43,12 +43,14 @@ class Scope:
     until: date | None = None  # the last day counted
     labels: dict[str, str] = field(default_factory=dict)  # values by the keys of LABELS
     simulated: bool | None = None
+    runs: Sequence[int] | None = None  # by primary key
 
-    def filter(self) -> Q:
-        asked = {LABELS[name]: value for name, value in self.labels.items()}
-        limits = {"day__gte": self.since, "day__lte": self.until, RUN + "simulated": self.simulated}
+    def filter(self, labels: dict[str, str] = LABELS, run: str = RUN) -> Q:
+        asked = {labels[name]: value for name, value in self.labels.items()}
+        limits = {"day__gte": self.since, "day__lte": self.until, run + "simulated": self.simulated}
+        limits |= {run + "pk__in": self.runs}
         found = Q(**asked, **{lookup: value for lookup, value in limits.items() if value is not None})
-        return found & access.visible(self.viewer, RUN + "team") if self.viewer else found
+        return found & access.visible(self.viewer, run + "team") if self.viewer else found
 
     def accruals(self) -> QuerySet[DailyAccrual]:
         return DailyAccrual.objects.filter(self.filter())
@@ -113,24 +115,20 @@ def report(scope: Scope, *by: str, convert: bool = False) -> list[Row]:
     """
     if unknown := [name for name in by if name not in DIMENSIONS]:
         raise BadInput(f"Costs cannot be grouped by {unknown[0]}. Use one of: {', '.join(DIMENSIONS)}.", field="by")
-    columns = {f"key{n}": PERIODS.get(name) or F(LABELS[name]) for n, name in enumerate(by)}
-    columns["is_simulated"] = F(RUN + "simulated")
+    accrued, charged = _sums(scope, by)
 
     def start(sums: dict[str, Any], currency: str) -> Row:
         keys = (str(sums[f"key{n}"])[: 7 if name == "month" else None] for n, name in enumerate(by))
         return Row(tuple(keys), currency, sums["is_simulated"])
 
     rows = []
-    accrual_sums = {
-        f"{name}_sum": Sum(name) for name in ("accrued", "covered", "gpu_seconds", "saving", "lost", "idle")
-    }
-    for sums in scope.accruals().values(**columns).annotate(**accrual_sums):
+    for sums in accrued:
         amounts = {name: sums[f"{name}_sum"] for name in ("accrued", "saving", "lost", "idle")}
         amounts["unbilled"] = sums["accrued_sum"] - sums["covered_sum"]
         rows.append(replace(start(sums, USD), **amounts, gpu_hours=Decimal(str(sums["gpu_seconds_sum"])) / 3600))
     rates = money.rates() if convert else {}
-    for sums in scope.charges().values("bill__currency", **columns).annotate(**records.charge_sums()):
-        row = start(sums, sums["bill__currency"])
+    for sums in charged:
+        row = start(sums, sums["billed_in"])
         rate = rates.get(row.currency, 1)
         if row.currency != USD and row.currency in rates:
             row.converted_from, row.currency = (row.currency,), USD
@@ -141,6 +139,30 @@ def report(scope: Scope, *by: str, convert: bool = False) -> list[Row]:
     merged = _merge(rows)
     periods = [n for n, name in enumerate(by) if name in PERIODS]
     return sorted(merged, key=lambda row: (row.simulated, [row.keys[n] for n in periods], -row.total, row.keys))
+
+
+def _sums(scope: Scope, by: Sequence[str]) -> tuple[list[Any], list[Any]]:
+    """Of accruals and of charges. Days that the rollup has summed are read from there."""
+
+    def columns(labels: dict[str, str], run: str) -> dict[str, Any]:
+        keys = {f"key{n}": PERIODS.get(name) or F(labels[name]) for n, name in enumerate(by)}
+        return {**keys, "is_simulated": F(run + "simulated")}
+
+    accruals, charges, summed = scope.accruals(), scope.charges(), []
+    if scope.runs is None and {*by, *scope.labels} <= {*rollup.LABELS, *PERIODS}:
+        stale = [day for day in rollup.stale_days() if (scope.since or day) <= day <= (scope.until or day)]
+        days = DailySpend.objects.filter(scope.filter(rollup.LABELS, "")).exclude(day__in=stale)
+        grouped = days.values(**columns(rollup.LABELS, ""), billed_in=F("currency"))
+        summed = list(grouped.annotate(**rollup.sums(rollup.ACCRUED + rollup.CHARGED)))
+        if not stale:
+            return [row for row in summed if not row["billed_in"]], [row for row in summed if row["billed_in"]]
+        accruals, charges = accruals.filter(day__in=stale), charges.filter(day__in=stale)
+    accrued = accruals.values(**columns(LABELS, RUN)).annotate(**rollup.sums(rollup.ACCRUED))
+    charged = charges.values(**columns(LABELS, RUN), billed_in=F("bill__currency")).annotate(**records.charge_sums())
+    return (
+        [*accrued, *(row for row in summed if not row["billed_in"])],
+        [*charged, *(row for row in summed if row["billed_in"])],
+    )
 
 
 def totals(rows: Iterable[Row]) -> list[Row]:

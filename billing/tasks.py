@@ -5,7 +5,7 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from billing import enforcement, fetching, ledger, sandbox
+from billing import enforcement, fetching, ledger, rollup, sandbox
 from billing.models import Alert, BillingSettings, Import
 
 
@@ -54,3 +54,8 @@ def deliver_alerts() -> None:
 @shared_task(queue="long")
 def respread() -> None:
     ledger.respread()
+
+
+@shared_task(queue="long", every=30)
+def sum_stale_days() -> None:
+    rollup.refresh()

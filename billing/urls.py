@@ -17,7 +17,6 @@ urlpatterns = [
     path("api/v1/bills/flags/", bills.flags),
     path("api/v1/sandbox/bills/", bills.issue_sandbox_bills),
     path("api/v1/budgets/", budgets.budget_list),
-    path("spend/", views.spend, name="spend"),
     path("bills/", views.bill_list, name="bills"),
     path("bills/<int:pk>/", views.bill_detail, name="bill"),
     path("bills/upload/", views.upload, name="bill-upload"),

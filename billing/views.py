@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from rest_framework.exceptions import ValidationError
 
 from accounts.access import require_admin, signed_in
-from billing import budgets, fetching, forms, imports, invoices, ledger, reconciliation, reports
+from billing import fetching, forms, imports, invoices, ledger, reconciliation
 from billing.models import Bill, Import
 from skyfare.errors import BadInput
 
@@ -28,13 +28,6 @@ def _problem(error: ValidationError | BadInput) -> str:
         return error.message
     details: Any = error.detail
     return " ".join(f"{name.capitalize()}: {messages[0]}" for name, messages in details.items())
-
-
-def spend(request: HttpRequest) -> HttpResponse:
-    user, by = signed_in(request), request.GET.get("by", "team")
-    rows = reports.report(reports.Scope(user), by if by in reports.DIMENSIONS else "team")
-    context = {"rows": rows[:200], "totals": reports.totals(rows), "by": by, "dimensions": reports.DIMENSIONS}
-    return render(request, "billing/spend.html", context | {"budgets": budgets.standings(user)})
 
 
 def bill_list(request: HttpRequest) -> HttpResponse:

@@ -1,6 +1,7 @@
 from billing.models.bills import Bill, Bucket, Charge, Export, Import, Restatement
 from billing.models.budgets import Alert, Budget
 from billing.models.costs import USD, CostRecord, CostStatus, DailyAccrual
+from billing.models.rollup import DailySpend, StaleDay
 from billing.models.rules import BillingSettings, ExchangeRate, SpreadRule
 
 __all__ = [
@@ -14,9 +15,11 @@ __all__ = [
     "CostRecord",
     "CostStatus",
     "DailyAccrual",
+    "DailySpend",
     "ExchangeRate",
     "Export",
     "Import",
     "Restatement",
     "SpreadRule",
+    "StaleDay",
 ]

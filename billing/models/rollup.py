@@ -1,0 +1,36 @@
+from django.db import models
+
+from accounts.fields import MoneyField
+from accounts.models import Team
+
+
+class DailySpend(models.Model):
+    """One day's sums for all runs with the same labels. See billing.rollup."""
+
+    day = models.DateField(db_index=True)
+    team = models.ForeignKey(Team, models.CASCADE, related_name="+", db_index=False)
+    experiment = models.CharField(max_length=200)
+    model_family = models.CharField(max_length=200)
+    provider = models.CharField(max_length=10)
+    market = models.CharField(max_length=10)
+    simulated = models.BooleanField()
+    currency = models.CharField(max_length=8, blank=True)  # of the charges; blank on a row of accruals
+
+    accrued = MoneyField(null=True)
+    covered = MoneyField(null=True)
+    gpu_seconds = models.FloatField(null=True)
+    saving = MoneyField(null=True)
+    lost = MoneyField(null=True)
+    idle = MoneyField(null=True)
+
+    billed = MoneyField(null=True)
+    effective = MoneyField(null=True)
+    credits = MoneyField(null=True)
+    spread = MoneyField(null=True)
+    allocated = MoneyField(null=True)
+
+
+class StaleDay(models.Model):
+    """Says that a day's sums are out of date. Rows are only added, so that writers never wait for each other."""
+
+    day = models.DateField()

@@ -1,0 +1,86 @@
+"""Sums by day and label, so that a report costs the same with a hundred runs a day or with thousands.
+
+Whatever changes a day's figures marks the day, in the same transaction. Reports read a marked day from the accruals
+and charges themselves, so they are never behind; a worker sums it again and takes the marks away.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import date
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Q, Sum
+
+from billing.models import Charge, DailyAccrual, DailySpend, StaleDay
+
+RUN = "record__attempt__run__"
+SOURCES = {
+    "team_id": RUN + "team",
+    "experiment": RUN + "experiment",
+    "model_family": RUN + "model_family",
+    "simulated": RUN + "simulated",
+    "provider": "record__attempt__offer__provider",
+    "market": "record__attempt__offer__market",
+}
+# Where DailySpend has each of reports.LABELS. A report by any other is read from the accruals and charges.
+LABELS = {"team": "team__name", "experiment": "experiment", "model-family": "model_family"}
+LABELS |= {"provider": "provider", "market": "market"}
+ACCRUED = ("accrued", "covered", "gpu_seconds", "saving", "lost", "idle")
+CHARGED = ("billed", "effective", "credits", "spread", "allocated")
+
+
+def sums(names: Iterable[str]) -> dict[str, Sum]:
+    return {f"{name}_sum": Sum(name) for name in names}
+
+
+def mark(days: Iterable[date]) -> None:
+    StaleDay.objects.bulk_create([StaleDay(day=day) for day in set(days)])
+
+
+def mark_where(condition: Q) -> None:
+    """The days of the accruals and charges that meet it."""
+    accrued = DailyAccrual.objects.filter(condition).values_list("day", flat=True)
+    mark(accrued.union(Charge.objects.filter(condition).values_list("day", flat=True)))
+
+
+def mark_where_charged(condition: Q) -> None:
+    mark(Charge.objects.filter(condition).values_list("day", flat=True).distinct())
+
+
+def on_accrual_saved(instance: DailyAccrual, **_: Any) -> None:
+    mark([instance.day])
+
+
+def on_run_saved(instance: Any, created: bool, update_fields: Collection[str] | None, **_: Any) -> None:
+    if not created and {"team", "experiment", "model_family"} & set(update_fields or ()):
+        mark_where(Q(record__attempt__run=instance))
+
+
+def stale_days() -> list[date]:
+    return list(StaleDay.objects.values_list("day", flat=True).distinct())
+
+
+def refresh() -> None:
+    for day in stale_days():
+        marks = list(StaleDay.objects.filter(day=day).order_by("pk").values_list("pk", flat=True)[:20_000])
+        rows = list(_summed(day))
+        with transaction.atomic():
+            # Of two workers at one day, only the one that takes all the marks that it saw may write.
+            if marks and StaleDay.objects.filter(pk__in=marks).delete()[0] == len(marks):
+                DailySpend.objects.filter(day=day).delete()
+                DailySpend.objects.bulk_create(rows, 500)
+            else:
+                transaction.set_rollback(True)
+
+
+def _summed(day: date) -> Iterable[DailySpend]:
+    from billing import records  # which marks days, and so imports this module
+
+    labels = {f"{name}_sum": F(source) for name, source in SOURCES.items()}
+    accruals = DailyAccrual.objects.filter(day=day).values(**labels).annotate(**sums(ACCRUED))
+    charges = records.current_charges().filter(day=day, record__isnull=False)
+    for row in [
+        *accruals,
+        *charges.values(**labels, currency_sum=F("bill__currency")).annotate(**records.charge_sums()),
+    ]:
+        yield DailySpend(day=day, **{name.removesuffix("_sum"): value for name, value in row.items()})
