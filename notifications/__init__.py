@@ -1,0 +1,1 @@
+"""Tells people and programs about runs, by email and by signed webhook."""

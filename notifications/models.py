@@ -1,0 +1,45 @@
+import uuid
+
+from django.db import models
+from django.utils import timezone
+
+from accounts.fields import SealedField
+from accounts.models import Team, User
+
+
+class Topic(models.TextChoices):
+    ENDED = "run.ended", "A run ends"
+    WAITING = "run.waiting_long", "A run has waited long"
+    CHANGED = "run.state_changed", "Any change of state"
+
+
+class Subscription(models.Model):
+    """One email address or one webhook."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="subscriptions")
+    team = models.ForeignKey(Team, models.CASCADE, null=True, related_name="+")  # None: the user's own runs
+    events = models.JSONField()  # of Topic
+    wait_minutes = models.PositiveIntegerField(default=30)
+    email = models.EmailField(blank=True)
+    webhook = SealedField()  # its `url`, which often is a credential, and the `secret` that signs
+    host = models.CharField(max_length=255, blank=True)  # the part of the URL that may be shown
+
+    def __str__(self) -> str:
+        return self.email or self.host
+
+
+class Delivery(models.Model):
+    """Written in the transaction of the change that it tells of, and kept until it is delivered or given up."""
+
+    subscription = models.ForeignKey(Subscription, models.CASCADE, related_name="deliveries", db_index=False)
+    key = models.CharField(max_length=100)  # so that one occasion makes one message
+    message_id = models.UUIDField(default=uuid.uuid4)
+    body = models.JSONField()
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    due_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
+    tries = models.PositiveSmallIntegerField(default=0)
+    delivered_at = models.DateTimeField(null=True)
+    problem = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("subscription", "key", name="one_delivery")]

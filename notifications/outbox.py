@@ -1,0 +1,109 @@
+"""From a run's events to messages, which are retried for about a day."""
+
+import json
+import uuid
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.core.mail import send_mail
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from accounts.fields import unseal
+from accounts.models import Installation, Role
+from accounts.tokens import local_url
+from jobs.models import Run, State
+from notifications import webhooks
+from notifications.models import Delivery, Subscription, Topic
+from pricing.offers import iso
+from skyfare.errors import SkyfareError
+
+RETRY_MINUTES = (1, 5, 30, 120, 360, 900)
+KEPT = timedelta(days=14)
+
+
+def _subscribers(run: Run, *topics: str) -> list[Subscription]:
+    """Whoever has left the run's team hears no more of it."""
+    wanting = Subscription.objects.filter(Q(team=run.team_id) | Q(team=None, user=run.user_id), user__is_active=True)
+    allowed = wanting.filter(~Q(user__role=Role.MEMBER) | Q(user__teams=run.team_id))
+    return [each for each in {each.pk: each for each in allowed}.values() if set(topics) & set(each.events)]
+
+
+def _body(topic: str, run: Run, text: str, **more: Any) -> dict[str, Any]:
+    data = {
+        **{name: getattr(run, name) for name in ("name", "state", "reason", "exit_code", "simulated")},
+        "user": run.user.username,
+        "team": run.team.name,
+        "experiment": run.experiment or None,
+        "model_family": run.model_family or None,
+        "url": (settings.PUBLIC_URL or local_url()) + run.get_absolute_url(),
+    }
+    return {"type": topic, "timestamp": iso(timezone.now()), "text": text, "data": {**data, **more}}
+
+
+def on_run_changed(run: Run, old: str, **_: Any) -> None:
+    topics = [Topic.CHANGED, Topic.ENDED] if run.ended else [Topic.CHANGED]
+    for subscription in _subscribers(run, *topics):
+        topic = [each for each in topics if each in subscription.events][-1]
+        text = f"{run} {run.state if run.ended else f'is {run.state}'}: {run.reason}"
+        subscription.deliveries.create(key=uuid.uuid4().hex, body=_body(topic, run, text, previous_state=old))
+
+
+def notice_long_waits() -> None:
+    """Once for each wait."""
+    if not Subscription.objects.exists():
+        return
+    for run in Run.objects.filter(state=State.WAITING).select_related("user", "team").defer("document"):
+        since = run.seeking_since or run.queued_at
+        minutes = (timezone.now() - since) // timedelta(minutes=1)
+        for subscription in _subscribers(run, Topic.WAITING):
+            if minutes >= subscription.wait_minutes:
+                body = _body(
+                    Topic.WAITING, run, f"{run} has waited {minutes} min: {run.reason}", waiting_since=iso(since)
+                )
+                subscription.deliveries.get_or_create(key=f"{run.pk} {iso(since)}", defaults={"body": body})
+
+
+def queue_test(subscription: Subscription) -> Delivery:
+    body = {"type": "test", "timestamp": iso(timezone.now()), "text": "This is a test from Skyfare.", "data": {}}
+    return subscription.deliveries.create(key=uuid.uuid4().hex, body=body)
+
+
+def due() -> QuerySet[Delivery]:
+    return Delivery.objects.filter(due_at__lte=timezone.now())
+
+
+def deliver(subscription_id: int) -> None:
+    """One receiver's messages, oldest first. After a failure the rest wait, so a dead receiver ties up little."""
+    pending = due().filter(subscription=subscription_id)
+    for delivery in pending.select_related("subscription").order_by("pk")[:100]:
+        wait = timedelta(minutes=RETRY_MINUTES[min(delivery.tries, len(RETRY_MINUTES) - 1)])
+        row = Delivery.objects.filter(pk=delivery.pk)
+        # Taking it puts off its next try first, so a crash here loses nothing and two workers do not both send it.
+        if not row.filter(due_at=delivery.due_at).update(due_at=timezone.now() + wait, tries=F("tries") + 1):
+            return
+        try:
+            _send(delivery)
+        except (webhooks.Undelivered, SkyfareError) as error:
+            row.update(problem=str(error), **({"due_at": None} if delivery.tries >= len(RETRY_MINUTES) else {}))
+            return
+        row.update(due_at=None, delivered_at=timezone.now(), problem="")
+
+
+def _send(delivery: Delivery) -> None:
+    subscription, body = delivery.subscription, delivery.body
+    if subscription.email:
+        subject = " ".join(f"Skyfare: {body['text'].partition(': ')[0]}".split())
+        try:
+            send_mail(subject, f"{body['text']}\n\n{body['data'].get('url', '')}\n", None, [subscription.email])
+        except OSError as error:
+            raise webhooks.Undelivered(f"The mail server did not take it ({type(error).__name__}).") from None
+        return
+    text = body["text"].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")  # Slack shows it, as markup
+    hook, content = unseal(subscription.webhook), json.dumps({**body, "text": text}).encode()
+    webhooks.post(hook["url"], hook["secret"], str(delivery.message_id), content, Installation.get().private_webhooks)
+
+
+def forget_old() -> None:
+    Delivery.objects.filter(created_at__lt=timezone.now() - KEPT).delete()
