@@ -38,6 +38,7 @@ INSTALLED_APPS = [
     "pricing",
     "jobs",
     "billing",
+    "notifications",
     "web",
     "django.contrib.admin",
     "django.contrib.auth",
@@ -148,6 +149,11 @@ REST_FRAMEWORK = {
 SPECTACULAR_SETTINGS = {
     "TITLE": "Skyfare",
     "VERSION": __version__,
+    "DESCRIPTION": "Money is a decimal string, and times are ISO 8601 in UTC. Lists are paged: follow `next`.",
+    "SCHEMA_PATH_PREFIX": "/api/v1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "PREPROCESSING_HOOKS": ["config.schema.only_the_api"],
+    "POSTPROCESSING_HOOKS": ["config.schema.add_errors"],
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
 }
 

@@ -10,7 +10,7 @@ urlpatterns = [
     path("agent/v1/", include("jobs.agent.urls")),
     *(
         path("", include(f"{app}.urls"))
-        for app in ("web", "jobs", "billing", "pricing", "providers", "accounts")
+        for app in ("web", "notifications", "jobs", "billing", "pricing", "providers", "accounts")
         if find_spec(f"{app}.urls")
     ),
     path("api/v1/schema/", SpectacularAPIView.as_view()),

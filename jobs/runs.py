@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Prefetch, QuerySet, prefetch_related_objects
+from django.db.models import Prefetch, Q, QuerySet, prefetch_related_objects
 from django.utils import timezone
 
 from accounts.access import require_member, visible
@@ -22,6 +22,10 @@ from skyfare.errors import NotFound, Refused
 
 def visible_runs(user: User) -> QuerySet[Run]:
     return Run.objects.filter(visible(user)).select_related("team", "user", "policy")
+
+
+def matching(text: str) -> Q:
+    return Q(name__icontains=text) | Q(experiment__icontains=text) | Q(model_family__icontains=text)
 
 
 def find(user: User, name: str) -> Run:

@@ -75,6 +75,10 @@ def begin(user: User, asked: NewUpload) -> tuple[Upload, dict[str, str]]:
     return upload, {sha: store.signed_url("PUT", key, URL_SECONDS) for sha, key in keys.items() if key not in held}
 
 
+def put_chunk(upload: Upload, sha: str, data: bytes) -> None:
+    stores.store_named(upload.store).put(_chunk_key(upload, sha), data)
+
+
 def for_restore(upload: Upload) -> dict[str, Any]:
     store, manifest = stores.store_named(upload.store), _manifest(upload)
     urls = {sha: store.signed_url("GET", _chunk_key(upload, sha), URL_SECONDS) for sha in _shas(manifest)}

@@ -1,7 +1,6 @@
 from django.urls import include, path
 from rest_framework.routers import SimpleRouter
 
-from jobs import views
 from jobs.api import files, runs, sandbox
 
 router = SimpleRouter()
@@ -19,10 +18,4 @@ urlpatterns = [
     path("api/v1/sandbox/reclaims/", sandbox.reclaim),
     path("api/v1/sandbox/faults/", sandbox.fault),
     path("api/v1/sandbox/nodes/", sandbox.nodes),
-    path("", views.run_list, name="home"),
-    path("runs/", views.run_list, name="runs"),
-    path("runs/new/", views.submit, name="submit"),
-    path("runs/<str:name>/", views.run_detail, name="run"),
-    path("runs/<str:name>/log/", views.run_log, name="run-log"),
-    path("runs/<str:name>/cancel/", views.cancel, name="run-cancel"),
 ]

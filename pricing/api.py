@@ -52,5 +52,8 @@ def list_offers(request: Request) -> Response:
         if ":" in text and text.rpartition(":")[2].strip().isdigit():
             found = found.filter(count=int(wanted.count))
     return Response(
-        [{**offers.offer_json(each, simulated, each.seen_at), "available": each.available} for each in found]
+        [
+            {"id": each.pk, **offers.offer_json(each, simulated, each.seen_at), "available": each.available}
+            for each in found
+        ]
     )

@@ -62,7 +62,7 @@ on("htmx:beforeRequest", "[data-live]", (element, event) => {
 // A refresh keeps what was ticked, opened and scrolled, by id.
 let kept = [];
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  const each = (selector, name) => [...detail.target.querySelectorAll(selector)].map((it) => [it.id, name, it[name]]);
+  const each = (selector, name) => [...document.querySelectorAll(selector)].map((it) => [it.id, name, it[name]]);
   kept = [...each("[type=checkbox][id]", "checked"), ...each("details[id]", "open"), ...each(".scroll[id]", "scrollLeft")];
 });
 document.addEventListener("htmx:afterSwap", () => {

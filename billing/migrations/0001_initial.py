@@ -71,6 +71,13 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='StaleDay',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('day', models.DateField()),
+            ],
+        ),
+        migrations.CreateModel(
             name='Budget',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -156,6 +163,31 @@ class Migration(migrations.Migration):
                 ('lost', accounts.fields.MoneyField(default=0)),
                 ('idle', accounts.fields.MoneyField(default=0)),
                 ('record', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='days', to='billing.costrecord')),
+            ],
+        ),
+        migrations.CreateModel(
+            name='DailySpend',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('day', models.DateField(db_index=True)),
+                ('experiment', models.CharField(max_length=200)),
+                ('model_family', models.CharField(max_length=200)),
+                ('provider', models.CharField(max_length=10)),
+                ('market', models.CharField(max_length=10)),
+                ('simulated', models.BooleanField()),
+                ('currency', models.CharField(blank=True, max_length=8)),
+                ('accrued', accounts.fields.MoneyField(null=True)),
+                ('covered', accounts.fields.MoneyField(null=True)),
+                ('gpu_seconds', models.FloatField(null=True)),
+                ('saving', accounts.fields.MoneyField(null=True)),
+                ('lost', accounts.fields.MoneyField(null=True)),
+                ('idle', accounts.fields.MoneyField(null=True)),
+                ('billed', accounts.fields.MoneyField(null=True)),
+                ('effective', accounts.fields.MoneyField(null=True)),
+                ('credits', accounts.fields.MoneyField(null=True)),
+                ('spread', accounts.fields.MoneyField(null=True)),
+                ('allocated', accounts.fields.MoneyField(null=True)),
+                ('team', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='+', to='accounts.team')),
             ],
         ),
         migrations.CreateModel(

@@ -11,8 +11,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import require_member, signed_in
+from accounts.api.base import valid
 from jobs import results, runs, uploads
-from jobs.api.runs import valid
 from jobs.models import Run
 from skyfare.errors import SkyfareError
 

@@ -1,15 +1,13 @@
-from typing import Any
-
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import viewsets
 from rest_framework.decorators import action, api_view
-from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import signed_in
+from accounts.api.base import NewestFirst, valid
 from jobs import logs, pulses, runs, submission, uploads
 from jobs.api import shapes
 from jobs.models import Phase, Run
@@ -19,19 +17,6 @@ from skyfare.errors import BadInput, NotFound
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", str, "header", description="Sending the same key again returns the first run."
 )
-
-
-class NewestFirst(CursorPagination):
-    ordering = "-id"
-    page_size = 100
-    page_size_query_param = "limit"
-    max_page_size = 500
-
-
-def valid(shape: Any, data: Any) -> dict[str, Any]:
-    asked = shape(data=data)
-    asked.is_valid(raise_exception=True)
-    return dict(asked.validated_data)
 
 
 def idempotency_key(request: Request) -> str | None:
@@ -54,9 +39,11 @@ class RunViewSet(viewsets.GenericViewSet):
     @extend_schema(parameters=[shapes.RunFilter])
     def list(self, request: Request) -> Response:
         """Your teams' runs, newest first."""
-        lookups = {"state": "state__in", "team": "team__name"}
+        lookups = {"state": "state__in", "team": "team__name", "user": "user__username", "since": "created_at__gte"}
         asked = {lookups.get(key, key): value for key, value in valid(shapes.RunFilter, request.query_params).items()}
-        page = self.paginate_queryset(runs.visible_runs(signed_in(request)).filter(**asked).defer("document"))
+        found = runs.visible_runs(signed_in(request)).defer("document")
+        found = found.filter(runs.matching(asked.pop("q"))) if "q" in asked else found
+        page = self.paginate_queryset(found.filter(**asked))
         return self.get_paginated_response(runs.describe(page or []))
 
     @extend_schema(request=shapes.NewRun, parameters=[IDEMPOTENCY_KEY], responses={201: shapes.RunJson})

@@ -10,8 +10,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import require_admin, signed_in
+from accounts.api.base import valid
 from jobs import runs
-from jobs.api.runs import valid
 from jobs.models import Attempt, Phase
 from pricing import polling
 from providers.registry import provider_for, require_sandbox, sandbox_account

@@ -30,6 +30,9 @@ class RunFilter(serializers.Serializer):
     team = serializers.CharField(required=False)
     experiment = serializers.CharField(required=False)
     model_family = serializers.CharField(required=False)
+    user = serializers.CharField(required=False)
+    since = serializers.DateTimeField(required=False, help_text="Submitted at or after this.")
+    q = serializers.CharField(required=False, help_text="Part of a name, an experiment or a model family.")
 
 
 class LogQuery(serializers.Serializer):

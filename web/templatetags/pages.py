@@ -3,8 +3,10 @@
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
+from urllib.parse import urlencode
 
 from django import template
+from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
 
@@ -25,9 +27,11 @@ def money(amount: Decimal | str | None, currency: str = "USD") -> str:
 
 
 @register.filter
-def round_money(amount: Decimal | None, currency: str = "USD") -> str:
-    """For headlines, where cents on thousands are noise."""
-    return money(round(amount), currency).replace(".00", "") if amount and amount >= 1000 else money(amount, currency)
+def round_money(amount: Decimal | str | None, currency: str = "USD") -> str:
+    """For headlines, where cents on hundreds are noise."""
+    if amount and Decimal(amount) >= 100:
+        return money(round(Decimal(amount), 0), currency).replace(".00", "")
+    return money(amount, currency)
 
 
 @register.filter
@@ -83,3 +87,31 @@ def copyable(text: str) -> dict[str, str]:
 @register.inclusion_tag("parts/field.html")
 def show_field(field: Any) -> dict[str, Any]:
     return {"field": field}
+
+
+@register.filter
+def signed(share: Decimal | None) -> str:
+    return UNKNOWN if share is None else f"{share:+,.0%}".replace("-", "−")
+
+
+@register.filter
+def per_day(per_hour: float) -> str:
+    return f"{per_hour * 24:.2f}"
+
+
+@register.filter
+def health(word: str) -> str:
+    tone = {"healthy": "good", "late": "warn", "failing": "bad"}.get(word, "")
+    return format_html('<span class="badge {}">{}</span>', tone, word)
+
+
+@register.simple_tag
+def state_icon(state: str) -> str:
+    return static({"succeeded": "state-good.svg", "failed": "state-bad.svg"}.get(state, "logo.svg"))
+
+
+@register.simple_tag(takes_context=True)
+def query(context: Any, **changes: Any) -> str:
+    """The page's query string with these changes. None takes a name out."""
+    asked = {**context["request"].GET.dict(), **changes}
+    return urlencode({name: value for name, value in asked.items() if value is not None})

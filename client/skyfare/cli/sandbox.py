@@ -22,6 +22,7 @@ def sandbox(parser: ArgumentParser) -> None:
     fault.add_argument("--count", type=int, default=1)
     fault.set_defaults(act=_fault)
     commands.add_parser("bill", help="issue and import the final simulated bills").set_defaults(act=bills.sandbox_bill)
+    commands.add_parser("demo", help="fill in three months of simulated history").set_defaults(act=_demo)
     commands.add_parser("nodes", help="list the machines that exist").set_defaults(act=_nodes)
 
 
@@ -43,6 +44,12 @@ def _reclaim(asked: Namespace) -> None:
 def _fault(asked: Namespace) -> None:
     reply = connection.post("sandbox/faults/", {"kind": asked.kind, "count": asked.count})
     output.show(reply, f"The sandbox has {reply['count']} {reply['kind']} to come.")
+
+
+def _demo(asked: Namespace) -> None:
+    made = connection.post("sandbox/demo/")
+    said = f"Added {made['runs']} simulated runs and {made['bills']} simulated bills for {', '.join(made['teams'])}."
+    output.show(made, f"{said} See them with `skyfare open`.")
 
 
 def _nodes(asked: Namespace) -> None:

@@ -1,0 +1,33 @@
+"""What the OpenAPI schema says of every route alike."""
+
+from typing import Any
+
+ERROR = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {
+        "error": {
+            "type": "object",
+            "required": ["code", "message"],
+            "properties": {
+                "code": {"type": "string"},
+                "message": {"type": "string", "description": "The cause and, where there is one, the fix."},
+                "field": {"type": "string"},
+                "line": {"type": "integer"},
+            },
+        }
+    },
+}
+
+
+def only_the_api(endpoints: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    return [each for each in endpoints if each[0].startswith("/api/v1/")]
+
+
+def add_errors(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    result["components"]["schemas"]["Error"] = ERROR
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+    for operations in result["paths"].values():
+        for operation in operations.values():
+            operation["responses"]["default"] = {"description": "An error.", "content": content}
+    return result

@@ -1,0 +1,52 @@
+// Sends the chosen folder at once, so that the form holds only the upload's id.
+"use strict";
+{
+  const form = document.getElementById("task");
+  const [picker, status, forget, launch] = ["folder", "folder-status", "forget-folder", "launch"].map((id) => document.getElementById(id));
+
+  async function post(files, content) {
+    const body = new FormData();
+    body.set("csrfmiddlewaretoken", form.elements.csrfmiddlewaretoken.value);
+    body.set("listing", JSON.stringify({ files }));
+    if (content) body.set("content", content);
+    const response = await fetch(picker.dataset.url, { method: "POST", body });
+    if (response.redirected) throw new Error("You are signed out. Sign in again in another tab.");
+    const reply = await response.json().catch(() => ({}));
+    if (!response.ok) throw new Error(reply.error?.message ?? "The folder cannot be sent. Launch it with the CLI.");
+    return reply;
+  }
+
+  function settle(workdir, upload, text) {
+    form.elements.workdir.value = workdir;
+    form.elements.upload.value = upload;
+    status.textContent = text;
+    forget.hidden = !workdir;
+    launch.disabled = false;
+    form.dispatchEvent(new Event("input"));
+  }
+
+  picker.addEventListener("change", async () => {
+    const files = new Map([...picker.files].map((file) => [file.webkitRelativePath.replace(/^[^/]*\//, ""), file]));
+    if (!files.size) return;
+    const name = picker.files[0].webkitRelativePath.split("/")[0];
+    launch.disabled = true;
+    status.textContent = `Sending ${name}…`;
+    try {
+      const describe = async ([path, file]) => ({ path, size: file.size, rules: /^\.(git|sky)ignore$/.test(file.name) ? await file.text() : undefined });
+      const { wanted } = await post(await Promise.all([...files].map(describe)));
+      const content = new Blob(wanted.map((path) => files.get(path)));
+      const { upload } = await post(wanted.map((path) => ({ path, size: files.get(path).size })), content);
+      const ignored = files.size - wanted.length;
+      settle(name, upload, `${name} is uploaded: ${wanted.length} of its files${ignored ? `, with ${ignored} ignored` : ""}.`);
+    } catch (error) {
+      settle(name, "", error.message);
+    }
+  });
+
+  forget.addEventListener("click", () => {
+    picker.value = "";
+    settle("", "", "");
+  });
+
+  document.querySelector("[aria-invalid=true]")?.focus();
+}

@@ -1,0 +1,33 @@
+"""Plotly figures as plain data, so the server never imports Plotly. static/charts.js draws them."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+from billing.reports import Row
+
+Figure = dict[str, Any]
+DOLLARS = {"tickprefix": "$", "rangemode": "tozero"}
+
+
+def label(text: str, most: int = 28) -> str:
+    """Plotly reads some HTML in its labels."""
+    return html.escape(text if len(text) <= most else text[: most - 1] + "…", quote=False)
+
+
+def spend_bars(places: Sequence[Any], rows: Sequence[Row], links: Sequence[str], across: bool = False) -> list[Figure]:
+    """What is billed, and on top of it, hatched, what has only accrued. A click on a bar follows its link."""
+    where, amount = "yx" if across else "xy"
+    parts = [
+        ("Billed", [float(row.billed or 0) for row in rows], {"color": "--billed"}),
+        (
+            "Accrued, not billed yet",
+            [float(row.unbilled) for row in rows],
+            {"color": "--accrued", "pattern": {"shape": "/", "bgcolor": "--accrued", "fgcolor": "--billed", "size": 6}},
+        ),
+    ]
+    common = {"type": "bar", "orientation": "h" if across else "v", where: list(places), "customdata": list(links)}
+    return [
+        {**common, "name": name, amount: values, "marker": marker, "hovertemplate": f"%{{{amount}:$,.2f}}"}
+        for name, values, marker in parts
+    ]

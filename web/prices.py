@@ -1,0 +1,113 @@
+"""Current offers per GPU-hour, and how their prices have moved."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.core.paginator import Paginator
+from django.db.models import BigIntegerField, F, Min, QuerySet
+from django.db.models.functions import Cast
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from pricing import evidence, offers
+from pricing.benches import benched
+from pricing.models import ON_DEMAND, SPOT, Offer
+from providers.models import CLOUD_NAMES
+from providers.registry import any_cloud_connected
+from skyfare.spec.resources import CLOUDS
+from web import charts, status
+
+HISTORY = timedelta(days=30)
+MOST_POINTS = 400
+DASHES = {SPOT: "solid", ON_DEMAND: "dash"}
+
+
+class Filters(forms.Form):
+    gpu = forms.CharField(label="GPU", required=False)
+    cloud = forms.ChoiceField(choices=[("", "All"), *((name, CLOUD_NAMES[name]) for name in CLOUDS)], required=False)
+    market = forms.ChoiceField(choices=[("", "Both"), (SPOT, "Spot"), (ON_DEMAND, "On demand")], required=False)
+    offer = forms.IntegerField(required=False, min_value=1, max_value=2**62)
+
+
+def prices(request: HttpRequest) -> HttpResponse:
+    filters, simulated = Filters(request.GET), not any_cloud_connected()
+    filters.is_valid()
+    asked, found = filters.cleaned_data, offers.current(simulated).filter(count__gt=0)
+    names = found.values_list("accelerator", flat=True).order_by("accelerator").distinct()
+    filters.fields["gpu"].widget = forms.Select(choices=[("", "All"), *((name, name) for name in names)])
+    lookups = {"accelerator": asked.get("gpu"), "provider": asked.get("cloud"), "market": asked.get("market")}
+    found = found.filter(**{lookup: value for lookup, value in lookups.items() if value})
+    polls = [each for each in status.accounts() if each["simulated"] == simulated]
+    context: dict[str, Any] = {"filters": filters, "simulated": simulated, "polls": polls}
+    if asked.get("gpu"):
+        ranked = found.order_by(Cast("price_per_hour", BigIntegerField()) / F("count"), "pk")
+        page = Paginator(ranked, 50).get_page(request.GET.get("page"))
+        charted = list(found.filter(pk=asked["offer"])) if asked.get("offer") else _best(page.object_list)
+        context |= {"page": page, "rows": _rows(list(page)), "history": charted and _history(charted)}
+    else:
+        context |= {"clouds": [asked["cloud"]] if asked.get("cloud") else CLOUDS}
+        context["lowest"] = _lowest(found, context["clouds"])
+    return render(request, "web/prices.html", context)
+
+
+def _lowest(found: QuerySet[Offer], clouds: Sequence[str]) -> list[tuple[str, list[dict[str, Any]]]]:
+    """For each GPU and cloud, the lowest price per GPU-hour on each market."""
+    cells: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+    groups = found.exclude(available=0).values_list("accelerator", "provider", "market", "count")
+    for gpu, cloud, market, count, price in groups.annotate(Min("price_per_hour")):
+        cell, key = cells[gpu][cloud], "spot" if market == SPOT else "on_demand"
+        cell[key] = min(cell.get(key, price), price / count)
+    for row in cells.values():
+        min(row.values(), key=lambda cell: min(cell.values()))["best"] = True
+    return [(gpu, [row[cloud] for cloud in clouds]) for gpu, row in sorted(cells.items())]
+
+
+def _rows(shown: list[Offer]) -> list[dict[str, Any]]:
+    why_benched = benched()
+    return [
+        {
+            "offer": offer,
+            "per_gpu": offer.price_per_hour / offer.count,
+            "reclaims": evidence.reclaims_per_hour(offer) or None,
+            "obstacle": "sold out" if offer.available == 0 else offer.blocked or why_benched(offer),
+        }
+        for offer in shown
+    ]
+
+
+def _best(ranked: Any) -> list[Offer]:
+    best: dict[str, Offer] = {}
+    for offer in ranked:
+        best.setdefault(offer.provider, offer)
+    return list(best.values())
+
+
+def price_history(offer: Offer) -> list[tuple[datetime, Decimal]]:
+    """Its changes, oldest first, beginning with the price that was in force at the start."""
+    start, changes = timezone.now() - HISTORY, offer.history.values_list("at", "price_per_hour")
+    before = [(start, price) for _, price in changes.filter(at__lte=start).order_by("-at")[:1]]
+    return before + list(changes.filter(at__gt=start).order_by("at"))
+
+
+def _history(charted: list[Offer]) -> charts.Figure:
+    data = []
+    for offer in charted:
+        points = price_history(offer)
+        points = [*points[:: len(points) // MOST_POINTS + 1], (timezone.now(), offer.price_per_hour)]
+        data.append(
+            {
+                "name": charts.label(f"{CLOUD_NAMES[offer.provider]} {offer.zone}, {offer.market}", 50),
+                "mode": "lines",
+                "x": [f"{at:%Y-%m-%d %H:%M:%S}" for at, _ in points],
+                "y": [float(price / offer.count) for _, price in points],
+                "line": {"shape": "hv", "color": f"--{offer.provider}", "dash": DASHES[offer.market], "width": 2},
+                "hovertemplate": "%{y:$,.3f}",
+            }
+        )
+    layout = {"xaxis": {"type": "date", "showgrid": False}, "yaxis": {**charts.DOLLARS, "tickformat": ".2f"}}
+    return {"data": data, "layout": {**layout, "showlegend": True}}

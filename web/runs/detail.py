@@ -1,0 +1,100 @@
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Min
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from accounts.access import own_teams, signed_in
+from accounts.forms import errors_beside_fields
+from billing import reconciliation, reports
+from jobs import runs
+from jobs.models import Execution, Node, Phase, Run, State
+from skyfare.errors import Refused
+from web.runs import log, timeline
+from web.submit.writing import as_command, as_yaml
+
+
+class LabelForm(forms.Form):
+    team = forms.CharField(max_length=64)
+    experiment = forms.CharField(max_length=200, required=False)
+    model_family = forms.CharField(max_length=200, required=False)
+
+
+def run_detail(request: HttpRequest, name: str) -> HttpResponse:
+    user = signed_in(request)
+    run = runs.find(user, name)
+    now = {"team": run.team.name, "experiment": run.experiment, "model_family": run.model_family}
+    labels = LabelForm(request.POST or None, initial=now)
+    if labels.is_valid():
+        with errors_beside_fields(labels):
+            reports.relabel(user, run, labels.cleaned_data)
+            return redirect(run)
+    shown, events = runs.describe([run])[0], timeline.history(run)
+    steps = timeline.steps(run, shown, events)
+    context = {
+        "run": run,
+        "cost": shown["cost"],
+        "steps": steps,
+        "events": events,
+        "live": not run.ended or any(step.attempt.ended_at is None for step in steps),
+        "length": (run.ended_at or timezone.now()) - run.created_at,
+        "shown": shown,
+        "gpu": _gpu_use(shown["gpus"]),
+        "silent_since": _silent_since(run),
+        "progress": _progress(run),
+        "bill": reconciliation.run_bill(user, run),
+        "may_act": own_teams(user).filter(pk=run.team_id).exists(),
+        "labels": labels,
+        "commands": run.commands.defer("document"),
+        "log": log.Query(request.GET).asked(),
+        "yaml": as_yaml(run.document),
+        "command_line": as_command(run.task),
+    }
+    return render(request, "web/run.html", context)
+
+
+def _silent_since(run: Run) -> Any:
+    """A node that has gone quiet is not a program that has failed."""
+    nodes = Node.objects.filter(attempt__run=run, attempt__phase=Phase.LIVE, silent_at__lt=timezone.now())
+    return None if run.ended else nodes.aggregate(since=Min("silent_at"))["since"]
+
+
+def _gpu_use(gpus: list[dict[str, Any]]) -> dict[str, Any] | None:
+    busy = [gpu["utilization"] for gpu in gpus if gpu.get("utilization") is not None]
+    used, total = (sum(gpu.get(f"memory_{name}_mib") or 0 for gpu in gpus) for name in ("used", "total"))
+    return {"busy": sum(busy) / len(busy) / 100, "count": len(gpus), "memory": total and used / total} if busy else None
+
+
+def _progress(run: Run) -> dict[str, Any]:
+    """What the job's hook last wrote. Unlike the run's JSON, the page keeps it through a move and after the end."""
+    latest = Execution.objects.filter(command__run=run).exclude(progress={}).order_by("-node__attempt", "node__rank")
+    written = latest.values_list("progress", flat=True).first() or {}
+    step, total = (
+        int(value) if isinstance(value := written.get(key), int | float) else None for key in ("step", "total_steps")
+    )
+    if step is None or not total or total < 0:
+        return {"step": step}
+    return {
+        "step": step,
+        "total": total,
+        "share": 1 if run.state == State.SUCCEEDED else max(0, min(step, total)) / total,
+    }
+
+
+@require_POST
+def cancel(request: HttpRequest, name: str) -> HttpResponse:
+    return redirect(runs.cancel(signed_in(request), runs.find(signed_in(request), name)))
+
+
+@require_POST
+def retry(request: HttpRequest, name: str) -> HttpResponse:
+    run = runs.find(signed_in(request), name)
+    try:
+        runs.retry(signed_in(request), run)
+    except Refused as error:
+        messages.error(request, error.message)
+    return redirect(run)

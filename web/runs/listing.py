@@ -1,0 +1,83 @@
+"""The list of runs. It pages by key and counts nothing, so it is as quick with any number of them."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Max
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_POST
+
+from accounts.access import signed_in, visible_teams
+from accounts.models import User
+from jobs import runs
+from jobs.models import ENDED, Run, State
+from skyfare.errors import SkyfareError
+
+PAGE = 50
+SEARCHED = 10_000  # runs that one page of a search reads through
+UNDER_WAY = [state for state in State if state not in ENDED]
+LOOKUPS = {"team": "team__name", "experiment": "experiment", "model_family": "model_family", "user": "user__username"}
+
+
+class Filters(forms.Form):
+    q = forms.CharField(label="Search", widget=forms.SearchInput({"placeholder": "Run, experiment or family"}))
+    state = forms.ChoiceField(choices=[("", "Any"), ("active", "Under way"), *State.choices])
+    team = forms.CharField()
+    experiment = forms.CharField()
+    model_family = forms.CharField()
+    user = forms.CharField(label="Owner")
+    before = forms.IntegerField(min_value=1, max_value=2**62)
+
+    def __init__(self, user: User, *args: Any) -> None:
+        super().__init__(*args)
+        teams = visible_teams(user).values_list("name", flat=True)
+        owners = {"": "Anyone", user.username: "Me"}
+        owners.setdefault(owner := self.data.get("user", ""), owner)
+        self.fields["team"].widget = forms.Select(choices=[("", "All"), *((name, name) for name in teams)])
+        self.fields["user"].widget = forms.Select(choices=list(owners.items()))
+        for field in self.fields.values():
+            field.required = False
+
+
+def run_list(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
+    filters = Filters(user, request.GET)
+    filters.is_valid()
+    asked = {name: value for name, value in filters.cleaned_data.items() if value}
+    found = runs.visible_runs(user).filter(**{LOOKUPS[name]: asked[name] for name in asked.keys() & LOOKUPS.keys()})
+    if state := asked.get("state"):
+        found = found.filter(state__in=UNDER_WAY if state == "active" else [state])
+    before, floor = asked.get("before") or (Run.objects.aggregate(top=Max("pk"))["top"] or 0) + 1, 0
+    if text := asked.get("q"):
+        if exact := found.filter(name=text).first():
+            before = exact.pk + 1 if "before" not in asked and exact.pk < before - SEARCHED else before
+        floor = max(0, before - SEARCHED)
+        found = found.filter(runs.matching(text), pk__gte=floor)
+    page = list(found.filter(pk__lt=before).defer("document").order_by("-pk")[: PAGE + 1])
+    context = {
+        "filters": filters,
+        "narrowed": bool(asked),
+        "runs": runs.describe(page[:PAGE]),
+        "older": page[PAGE - 1].pk if len(page) > PAGE else floor if floor > 1 else None,
+        "searched": SEARCHED if floor > 1 and len(page) <= PAGE else None,
+    }
+    return render(request, "web/runs.html", context)
+
+
+@require_POST
+def cancel_several(request: HttpRequest) -> HttpResponse:
+    user, done, names = signed_in(request), 0, request.POST.getlist("run")
+    for name in names:
+        try:
+            run = runs.find(user, name)
+            done += runs.cancel(user, run).state != run.state
+        except SkyfareError as error:
+            messages.error(request, f"{name}: {error.message}")
+    if done:
+        messages.success(request, f"Cancelled {done} run{'s' * (done > 1)}.")
+    elif not names:
+        messages.warning(request, "Tick the runs to cancel first.")
+    return redirect(f"{reverse('runs')}?{request.GET.urlencode()}".rstrip("?"))

@@ -1,0 +1,83 @@
+"""What the spend page shows, as its URL says it."""
+
+from dataclasses import replace
+from datetime import date, timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.utils import timezone
+
+from accounts.models import User
+from billing import reports
+from providers.registry import any_cloud_connected
+
+DAY = timedelta(days=1)
+PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "month": "This month", "last-month": "Last month"}
+GROUPS = {"team": "Teams", "experiment": "Experiments", "model-family": "Model families", "run": "Runs"}
+NARROWING = ("team", "experiment", "model-family", "provider", "market")
+
+
+def parameter(dimension: str) -> str:
+    return dimension.replace("-", "_")
+
+
+class SpendQuery(forms.Form):
+    """A label that is present and empty stands for the runs that have none."""
+
+    by = forms.ChoiceField(choices=[(name, name) for name in GROUPS], required=False)
+    period = forms.ChoiceField(choices=list(PERIODS.items()), required=False)
+    since = forms.DateField(label="From", required=False, widget=forms.DateInput({"type": "date"}))
+    until = forms.DateField(label="To", required=False, widget=forms.DateInput({"type": "date"}))
+    simulated = forms.NullBooleanField(widget=forms.TextInput)
+    page = forms.IntegerField(min_value=1, max_value=10**6, required=False)
+
+    def __init__(self, viewer: User, data: Any) -> None:
+        super().__init__(data)
+        self.is_valid()
+        asked = self.cleaned_data
+        self.labels = {name: data[key].replace("\0", "") for name in NARROWING if (key := parameter(name)) in data}
+        self.grouping = asked.get("by") or "team"
+        self.preset = "" if asked.get("since") or asked.get("until") else asked.get("period") or "30d"
+        self.first, self.last = _days(self.preset, asked.get("since"), asked.get("until"))
+        self.sandbox = not any_cloud_connected() if asked.get("simulated") is None else asked["simulated"]
+        self.scope = reports.Scope(viewer, self.first, self.last, self.labels, self.sandbox)
+
+    def clean(self) -> None:
+        for name in ("since", "until"):
+            if (day := self.cleaned_data.get(name)) and not 2000 <= day.year < 2200:
+                self.add_error(name, "Check the year.")
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        if since and since > (until or timezone.now().date()):
+            self.add_error("since", "This is after the period's end.")
+
+    @property
+    def length(self) -> timedelta:
+        return self.last - self.first + DAY
+
+    @property
+    def previous(self) -> reports.Scope:
+        """As many days just before; for a month, the same days of the one before it."""
+        if self.preset.endswith("month"):
+            end = self.first - DAY
+            until = end if self.preset == "last-month" else end.replace(day=min(end.day, self.last.day))
+            return replace(self.scope, since=end.replace(day=1), until=until)
+        return replace(self.scope, since=self.first - self.length, until=self.first - DAY)
+
+    def link(self, **changes: Any) -> str:
+        kept = {name: self.data[name] for name in self.data if name not in ("page", "export")}
+        return "?" + urlencode({name: value for name, value in {**kept, **changes}.items() if value is not None})
+
+    def into(self, dimension: str, key: str, by: str = "run") -> str:
+        return self.link(**{parameter(dimension): key}, by=by)
+
+
+def _days(preset: str, since: date | None, until: date | None) -> tuple[date, date]:
+    today = timezone.now().date()
+    if preset == "month":
+        return today.replace(day=1), today
+    if preset == "last-month":
+        end = today.replace(day=1) - DAY
+        return end.replace(day=1), end
+    until = until or today
+    return since or until - DAY * (int(preset.removesuffix("d") or 30) - 1), until

@@ -1,0 +1,100 @@
+from dataclasses import replace
+from typing import Any
+
+from django.db.models import Max
+from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
+from django.shortcuts import render
+
+from accounts.access import signed_in
+from billing import budgets, exports, ledger, reports
+from billing.models import USD
+from providers.models import CLOUD_NAMES
+from providers.registry import any_cloud_connected
+from web.spend import figures
+from web.spend.query import GROUPS, PERIODS, SpendQuery, parameter
+
+PAGE = 50
+
+
+def spend(request: HttpRequest) -> HttpResponseBase:
+    query = SpendQuery(signed_in(request), request.GET)
+    if (export := request.GET.get("export")) is not None:
+        return _csv(query, export)
+    days, earlier = (reports.report(scope, "day", convert=True) for scope in (query.scope, query.previous))
+    total, before = figures.in_usd(days), figures.in_usd(earlier)
+    context = {
+        **_controls(query),
+        "query": query,
+        "total": total,
+        "before": before,
+        "change": figures.change(total, before),
+        "saved_share": total.saving / (total.saving + total.accrued) if total.saving > 0 else None,
+        "foreign": [row for row in reports.totals(days) if row.currency != USD],
+        "budgets": _budgets(query),
+    }
+    if days:
+        context |= _table(query)
+        context["trend"] = figures.trend(query, days, earlier)
+        context["breakdowns"] = [
+            (title, name, figures.lines(query, name, reports.report(query.scope, name, convert=True)))
+            for title, name in (("By cloud", "provider"), ("By market", "market"))
+        ]
+        bills = ledger.current_bills().filter(simulated=query.sandbox)
+        context["reach"] = bills.values_list("provider").annotate(Max("through")).order_by("provider")
+    return render(request, "web/spend.html", context)
+
+
+def _csv(query: SpendQuery, dimension: str) -> HttpResponseBase:
+    text = exports.report_csv(reports.report(query.scope, dimension, convert=True), [dimension])
+    headers = {"Content-Disposition": f'attachment; filename="spend-by-{dimension}-{query.first}-to-{query.last}.csv"'}
+    return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
+
+
+def _controls(query: SpendQuery) -> dict[str, Any]:
+    def said(name: str, value: str) -> str:
+        return (
+            f"cloud: {CLOUD_NAMES.get(value, value)}"
+            if name == "provider"
+            else f"{name.replace('-', ' ')}: {value or 'none'}"
+        )
+
+    return {
+        "periods": [(key, text, query.link(period=key, since=None, until=None)) for key, text in PERIODS.items()],
+        "groups": [(key, text, query.link(by=key)) for key, text in GROUPS.items()],
+        "chips": [(said(name, value), query.link(**{parameter(name): None})) for name, value in query.labels.items()],
+        "carried": [
+            (name, query.data[name]) for name in query.data if name not in ("period", "since", "until", "page")
+        ],
+        "connected": any_cloud_connected(),
+    }
+
+
+def _table(query: SpendQuery) -> dict[str, Any]:
+    by, page = query.grouping, query.cleaned_data.get("page") or 1
+    start, end = (page - 1) * PAGE, page * PAGE
+    if by == "run":
+        ranked = figures.runs_by_cost(query.scope)
+        count = len(ranked)
+        shown = figures.lines(query, by, reports.report(replace(query.scope, runs=ranked[start:end]), by, convert=True))
+    else:
+        rows, earlier = (reports.report(scope, by, convert=True) for scope in (query.scope, query.previous))
+        count, shown = len(rows), figures.lines(query, by, rows[start:end], earlier)
+    return {
+        "lines": shown,
+        "group": GROUPS[by],
+        "dearest": figures.dearest(shown),
+        "previous_page": page > 1 and query.link(page=page - 1),
+        "next_page": count > end and query.link(page=page + 1),
+    }
+
+
+def _budgets(query: SpendQuery) -> list[budgets.Standing]:
+    """Those that bear on what is shown."""
+
+    def bears(standing: budgets.Standing) -> bool:
+        own = {"team": standing.budget.team and standing.budget.team.name, "experiment": standing.budget.experiment}
+        asked = {name: query.labels[name] for name in own if name in query.labels}
+        return standing.simulated == query.sandbox and all(own[name] == value for name, value in asked.items())
+
+    assert query.scope.viewer
+    return [each for each in budgets.standings(query.scope.viewer) if bears(each)]
