@@ -11,6 +11,7 @@ from jobs.checkpoints import commits, places, restoring
 from jobs.data import mounts
 from jobs.models import Attempt, BucketMount
 from jobs.uploads import SafePath
+from pricing import transfers
 
 MOST_SLOTS = 4096
 
@@ -18,6 +19,10 @@ MOST_SLOTS = 4096
 class Restore(BaseModel):
     damaged: messages.Small | None = None
     why: messages.Line = ""
+
+
+class Timing(BaseModel):
+    milliseconds: float = Field(ge=0, le=60_000)
 
 
 class NewObject(BaseModel):
@@ -58,6 +63,13 @@ def _mount(attempt: Attempt, rank: int, number: int, mount: int, writing: bool =
 @endpoint("GET")
 def listing(request: HttpRequest, attempt: Attempt, **which: int) -> dict[str, Any]:
     return {"objects": mounts.listing(_mount(attempt, writing=False, **which), request.GET.get("after", ""))}
+
+
+@endpoint("POST")
+def latency(request: HttpRequest, attempt: Attempt, **which: int) -> None:
+    mount = _mount(attempt, writing=False, **which)
+    if bucket := transfers.bucket_place(mount.label, mount.region):
+        transfers.record_latency(attempt.offer, bucket, Timing.model_validate_json(request.body).milliseconds)
 
 
 @endpoint("POST")

@@ -19,6 +19,7 @@ urlpatterns = [
     path("nodes/<int:rank>/commands/<int:number>/log", views.log),
     path("nodes/<int:rank>/commands/<int:number>/activity", activity.report),
     path(MOUNT, storage.listing),
+    path(f"{MOUNT}/latency", storage.latency),
     path(f"{MOUNT}/uploads", storage.upload),
     path(f"{MOUNT}/joins", storage.join),
     path(f"{MOUNT}/deletions", storage.deletions),

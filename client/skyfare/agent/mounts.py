@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from skyfare import objects
-from skyfare.agent import files, snapshots
+from skyfare.agent import files, latency, snapshots
 from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
 from skyfare.agent.snapshots import Mark, Moving
@@ -20,6 +20,7 @@ from skyfare.agent.writers import Writers
 from skyfare.errors import SkyfareError
 from skyfare.meter import Meter, size_text
 
+DATASET = "~/skyfare_dataset"
 LOOK_SECONDS = 2
 LOG_SECONDS = 60  # between copies of a log that is still open
 UPLOADERS = 4
@@ -44,6 +45,8 @@ class Mount:
             say(f"{meter.doing} ({size_text(order['size'])}).")
         after, fetched = "", set()
         while not stopped() and (page := link.get(self.route, after=after)["objects"]):
+            if not after and self.machine.rank == 0 and order["destination"].startswith(DATASET):
+                latency.report(link, self.route, page)
             after = page[-1]["path"]
             if order["single"]:
                 objects.download(folder, [{**page[0], "path": self.place.name}], link.download, meter.add)
