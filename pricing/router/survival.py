@@ -43,10 +43,9 @@ def outlook(signal: Signal, now: float) -> Outlook:
     # Clouds quote reclaims of running machines, which are far rarer than the dry spells that traces show.
     said = (reclaims_per_hour or 0) / STEPS_PER_HOUR
     prior_hazard = PRIOR_HAZARD if reclaims_per_hour is None else (PRIOR_HAZARD + said) / 2
-    prior_uptime = 0.5 if obtainability is None else min(max(obtainability, 0.02), 0.98)
     exposure = long_up * long + PRIOR_STEPS
     long_hazard = (long_drops * long + prior_hazard * PRIOR_STEPS) / exposure
-    long_uptime = (long_up * long + 4 * prior_uptime) / (long_seen * long + 4)
+    long_uptime = (long_up * long + 2) / (long_seen * long + 4)
     hazard = (recent_drops * recent + w.hazard_trust * long_hazard) / (recent_up * recent + w.hazard_trust)
     uptime = (recent_up * recent + w.uptime_trust * long_uptime) / (recent_seen * recent + w.uptime_trust)
 
@@ -61,6 +60,9 @@ def outlook(signal: Signal, now: float) -> Outlook:
     wave = 2 * long * (wave_cos * cos(angle) + wave_sin * sin(angle)) / (long_seen * long + DAY)
     youth = min(log((spell + 1) / MATURE), 0.0) ** 2
     life = w.life * exp(w.youth * youth + w.wave * wave) * hazard**w.hazard * long_hazard**w.long_hazard
+    if obtainability is not None:  # it takes the place of the even odds that the uptime started from
+        unproven = 4 / (long_seen * long + 4) * w.uptime_trust / (recent_seen * recent + w.uptime_trust)
+        uptime += unproven * (obtainability - 0.5)
     memory = (age + 1) / (age + 1 + since)
     chance = memory * up + (1 - memory) * uptime
     known_hazard = (long_drops * long + said * PRIOR_STEPS) / exposure

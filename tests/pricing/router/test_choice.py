@@ -1,21 +1,10 @@
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
 
-from pricing.router import Job, Offer, Policy, Progress, Signal, decide
-
-NOW = datetime(2026, 6, 1, tzinfo=UTC)
-AWS = Offer(1, "aws", "us-east-1", "us-east-1a", "p4d.24xlarge", "spot", Decimal("8.23"))
-GCP = Offer(2, "gcp", "us-central1", "us-central1-a", "a2-highgpu-8g", "spot", Decimal("7.41"))
-AZURE = Offer(3, "azure", "eastus", "eastus", "ND96asr_v4", "on-demand", Decimal("14.09"))
-MARKET = [AWS, GCP, AZURE]
-DRY = [AWS._replace(unavailable="sold out"), GCP._replace(unavailable="sold out"), AZURE]
-UPGRADE = Policy("auto-upgrade")
-
-
-def ask(offers=MARKET, job=None, signals=None, policy=UPGRADE, now=NOW, **progress):
-    return decide(job or Job(), offers, signals or {}, policy, Progress(**progress), now)
+from pricing.router import Job, Policy, Signal
+from tests.pricing.router.market import AWS, AZURE, DRY, GCP, HOUR, NOW, ask, seen
 
 
 def test_with_no_evidence_the_lower_price_wins():
@@ -70,3 +59,56 @@ def test_limits_hold_during_recovery():
     job = Job(duration=timedelta(hours=10), max_cost=Decimal(100))
     assert ask(job=job).offer == GCP
     assert ask(job=job, spent=Decimal(50)).action != "launch"
+
+
+def test_the_policy_bears_only_so_many_reclaims():
+    assert ask(policy=Policy("auto-upgrade", max_reclaims=2), reclaims=2).offer == GCP
+    assert ask(policy=Policy("auto-upgrade", wait=HOUR, max_reclaims=2), reclaims=3).offer == AZURE
+    assert ask(policy=Policy("wait-for-spot", max_reclaims=2), reclaims=3).give_up
+
+
+def test_the_premium_is_over_the_cheapest_listed_spot_price():
+    assert ask(DRY, policy=Policy("auto-upgrade", max_premium=Decimal(2))).offer == AZURE
+    refused = ask(DRY, policy=Policy("auto-upgrade", max_premium=Decimal("1.9")))
+    assert refused.action == "wait"
+    assert refused.candidates[-1].reasons == ("over 1.9 times the spot price, the most that the policy pays",)
+
+
+def test_a_zone_that_keeps_dropping_loses_until_its_record_fades():
+    signals = {GCP.id: seen("##.." * 30 + "#")}
+    assert ask(signals=signals).offer == AWS
+    assert ask(signals=signals, now=NOW + timedelta(days=30)).offer == GCP
+
+
+def test_an_old_spell_is_trusted_over_a_young_one():
+    twin = GCP._replace(id=9, region="us-east1", zone="us-east1-b")
+    signals = {GCP.id: seen("#" * 60 + "." * 60 + "#"), twin.id: seen("#" + "." * 60 + "#" * 60)}
+    assert ask([GCP, twin], signals=signals).offer == twin
+
+
+def test_a_drop_next_door_counts_against_a_zone():
+    neighbour = GCP._replace(id=8, zone="us-central1-b", unavailable="refused")
+    far = GCP._replace(id=9, region="us-east1", zone="us-east1-b")
+    assert ask([GCP, far, neighbour], signals={neighbour.id: seen("####")}).offer == GCP
+    assert ask([GCP, far, neighbour], signals={neighbour.id: seen("###.")}).offer == far
+
+
+def test_a_zone_is_not_trusted_just_before_its_daily_drought():
+    twin = GCP._replace(id=9, region="us-east1", zone="us-east1-b")
+    day = "." * 72 + "#" * 72
+    signals = {GCP.id: seen(day * 5), twin.id: seen(day * 4 + day[:100])}
+    assert ask([GCP, twin], Job(duration=6 * HOUR), signals).offer == twin
+
+
+def test_the_clouds_own_word_is_the_prior():
+    twin = GCP._replace(id=9, zone="us-central1-f")
+    assert ask([GCP, twin], signals={GCP.id: Signal(0.1), twin.id: Signal(0.9)}).offer == twin
+    assert ask([GCP, twin], signals={GCP.id: Signal(None, 0.02), twin.id: Signal(None, 0.01)}).offer == twin
+
+
+def test_a_tie_goes_to_the_nearer_zone_but_a_lower_price_does_not():
+    far, near = GCP._replace(latency_ms=80), GCP._replace(id=9, zone="us-central1-f", latency_ms=20)
+    decision = ask([far, near])
+    assert decision.offer == near
+    assert decision.candidates[1].reasons == ("it costs the same, but is 60 ms farther from the data",)
+    assert ask([far, near._replace(price_per_hour=Decimal("7.42"))]).offer == far
