@@ -115,7 +115,7 @@ def _over(run: Run, match: Match, cap: int | None) -> bool:
         return False
     held = Attempt.objects.filter(ended_at=None, run__team=run.team_id, run__simulated=run.simulated)
     held = held.exclude(run=run.pk).exclude(phase=Phase.RELEASED, end_reason=EndReason.REFUSED)
-    by_run = held.order_by().values_list("run").annotate(gpus=Max(F("offer__count") * F("num_nodes")))
+    by_run = held.order_by().values_list("run").annotate(most=Max(F("offer__count") * F("num_nodes")))
     return sum(gpus for _, gpus in by_run) + match.offer.count * run.task.num_nodes > cap
 
 

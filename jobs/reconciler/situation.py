@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from django.conf import settings
-from django.db.models import F, Sum
+from django.db.models import F, Max, Sum
 
 from jobs.models import Attempt, Checkpoint, EndReason, Execution, Phase, Run
 from jobs.reconciler import limits, queue
@@ -41,9 +41,9 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
     held = [each for each in attempts if each.number and each.end_reason != EndReason.PROBED]
     held = [each for each in held if each.phase not in (Phase.STANDBY, Phase.PROBE)]
     live = next((each for each in held if each.phase == Phase.LIVE), None)
-    saves = list(run.checkpoints.order_by("-number")[:5]) if held else []
+    saves = list(run.checkpoints.filter(damaged=False).order_by("-number")[:5]) if held else []
     reported = _reported(held)
-    done = _work_kept(run, held, live, now)
+    done, undone = _work(run, held, live, now)
     duration = _duration(run, done, _share_done(reported, saves, live))
     between_saves = _between_saves(saves)
     job = router.Job(
@@ -54,7 +54,7 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
             [usual_restart(run), *(each.running_at - each.created_at for each in held[-3:] if each.running_at)]
         ),
         refusal=usual_restart(run) / 6,
-        at_risk=between_saves or min(SAVE_EVERY, duration / 10 if duration else SAVE_EVERY),
+        at_risk=max(undone, between_saves or min(SAVE_EVERY, duration / 10 if duration else SAVE_EVERY)),
         max_price_per_hour=task.limits.max_price_per_hour,
         max_cost=task.limits.max_cost if task.expected_duration else None,  # our own guess strands no run
     )
@@ -91,14 +91,21 @@ def _reported(held: Sequence[Attempt]) -> dict[str, Any]:
     return next((each for each in said if each.get("step") is not None), {})
 
 
-def _work_kept(run: Run, held: Sequence[Attempt], live: Attempt | None, now: datetime) -> timedelta:
-    """Each attempt's time from its first step to its last save. One that is still saving gets no credit yet."""
-    kept = now - live.running_at if live and live.running_at else NOTHING
-    earlier = {each.pk: each.running_at for each in held if each.running_at and each is not live}
-    saves = run.checkpoints.filter(attempt__in=earlier).order_by("number") if earlier else Checkpoint.objects.none()
-    for pk, saved_at in dict(saves.values_list("attempt", "committed_at")).items():
-        kept += max(saved_at - earlier[pk], NOTHING)
-    return kept
+def _work(run: Run, held: Sequence[Attempt], live: Attempt | None, now: datetime) -> tuple[timedelta, timedelta]:
+    """The work kept, which is each attempt's time from its first step to its last save; and the most that a reclaim
+    has undone."""
+    if not held:
+        return NOTHING, NOTHING
+    kept, undone = now - live.running_at if live and live.running_at else NOTHING, NOTHING
+    saves = run.checkpoints.filter(damaged=False).order_by().values_list("attempt").annotate(Max("taken_at"))
+    last_save = dict(saves)
+    for attempt in held:
+        if attempt.running_at and attempt is not live:
+            saved_at = max(last_save.get(attempt.pk, attempt.running_at), attempt.running_at)
+            kept += saved_at - attempt.running_at
+            if attempt.end_reason == EndReason.RECLAIMED and attempt.released_at:
+                undone = max(undone, attempt.released_at - saved_at)
+    return kept, undone
 
 
 def _share_done(reported: dict[str, Any], saves: Sequence[Checkpoint], live: Attempt | None) -> float:
@@ -119,7 +126,7 @@ def _duration(run: Run, done: timedelta, share: float) -> timedelta | None:
 
 def _between_saves(saves: Sequence[Checkpoint]) -> timedelta | None:
     pairs = [(newer, older) for newer, older in pairwise(saves) if newer.attempt_id == older.attempt_id]
-    return max((newer.committed_at - older.committed_at for newer, older in pairs), default=None)
+    return max((newer.committed_at - older.taken_at for newer, older in pairs), default=None)
 
 
 def _cargo(run: Run, held: Sequence[Attempt], saves: Sequence[Checkpoint], between_saves: timedelta | None) -> Cargo:

@@ -68,7 +68,9 @@ class _Choice:
             fitting = [each for each in fitting if not each.passed_over]
         if fitting:
             self._pass_over(upgrades, "on-demand is the fallback for when no spot offer fits")
-            return self._answer("launch", "the lowest expected cost to finish", fitting)
+            ordered = len({each.offer.rank for each in fitting}) > 1
+            why = "the lowest expected cost of the offers that fit" + " and that the task prefers" * ordered
+            return self._answer("launch", why, fitting)
         if pressure and (probe := self._probe(pressure.work_step)):
             return probe
         if upgrades and self.rules.worn_out:

@@ -121,8 +121,8 @@ def test_a_deadline_counts_only_the_work_that_was_saved(world):
     world.market(NO_AWS, NO_GCP, AZURE)
     world.reclaim(run)
     assert "On-demand takes over by" in world.reason(run)
-    assert (run.review_at - run.queued_at).total_seconds() == 24 * 3600 - 600 - 2 * 8  # 6 h of work, and the net
-    world.settle(hours=18.9)
+    assert (run.review_at - run.queued_at).total_seconds() == 23 * 3600 - 2 * 8  # 6 h to do, 1 h at risk, 2 starts
+    world.settle(hours=17.9)
     assert world.path(run)[-1] == ("azure", "")
 
 
