@@ -72,6 +72,8 @@ def poll_now(account_id: int) -> None:
 
 
 def _read(account: CloudAccount, provider: Provider, whole: bool) -> list[str]:
+    if whole and (regions := account.settings.get("regions")):
+        account.offers.filter(listed=True).exclude(region__in=regions).update(listed=False)
     table = _Table(account)
     wanted_ids = {pk for source in wanted_sources for pk in source()}
     asked_at = timezone.now()

@@ -36,7 +36,7 @@ def user_data(launch: Launch, *, power_off_at_limit: bool = False) -> str:
         scripts["0-time-limit"] = f"#!/bin/sh\nshutdown -P +{math.ceil(launch.max_run_seconds / 60)}\n"
     message = MIMEMultipart(boundary="==skyfare-part==")
     for name, script in scripts.items():
-        part = MIMEText(script, "x-shellscript-per-boot" if launch.stoppable else "x-shellscript")
+        part = MIMEText(script, "x-shellscript")
         part.add_header("Content-Disposition", "attachment", filename=name)
         message.attach(part)
     return message.as_string()

@@ -23,7 +23,7 @@ class Unrepeated(forms.Textarea):
 class ConnectForm(forms.Form):
     source = forms.ChoiceField(label="Credentials", widget=forms.RadioSelect, required=False)
     pasted = forms.CharField(
-        widget=Unrepeated({"rows": 5, "autocomplete": "off", "spellcheck": "false"}), required=False
+        label="Key", widget=Unrepeated({"rows": 5, "autocomplete": "off", "spellcheck": "false"}), required=False
     )
     name = forms.SlugField(max_length=50, required=False, help_text="Only for a second account in the same cloud.")
     regions = forms.RegexField(r"^[a-z0-9, -]*$", required=False, help_text="Separated by commas. Empty means all.")
@@ -43,7 +43,7 @@ def connect(request: HttpRequest, cloud: str) -> HttpResponse:
     if form.is_valid():
         asked = form.cleaned_data
         regions = asked["regions"].replace(",", " ").split()
-        given = asked["pasted"] or found.get(asked.get("source"), "")
+        given = asked["pasted"] or found.get(asked.get("source", ""), "")
         try:
             checks.connect(user, cloud, given, name=asked["name"], settings={"regions": regions} if regions else {})
         except BadInput as error:

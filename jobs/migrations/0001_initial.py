@@ -61,6 +61,7 @@ class Migration(migrations.Migration):
                 ('ended_at', models.DateTimeField(null=True)),
                 ('checked_at', models.DateTimeField(null=True)),
                 ('machines_gone', models.PositiveIntegerField(default=0)),
+                ('sighted', models.BooleanField(default=False)),
                 ('silent_since', models.DateTimeField(null=True)),
                 ('due_at', models.DateTimeField(db_index=True, null=True)),
                 ('accrued', accounts.fields.MoneyField(default=0)),

@@ -76,6 +76,7 @@ class Attempt(Leased):
     ended_at = models.DateTimeField(null=True)  # when the cloud confirmed that nothing is left
     checked_at = models.DateTimeField(null=True)  # when we last asked the cloud about the machines and it answered
     machines_gone = models.PositiveIntegerField(default=0)
+    sighted = models.BooleanField(default=False)  # the cloud has listed all of its machines, so it is past hiding any
     silent_since = models.DateTimeField(null=True)
     due_at = models.DateTimeField(null=True, db_index=True)  # when its cloud should be called next
 

@@ -28,6 +28,7 @@ def inspect(turn: Turn, provider: Provider) -> None:
         attempt.machines_gone = len(down) + (max(0, attempt.num_nodes - len(machines)) if visible else 0)
         silence = _silence(attempt, asked_at)
         attempt.checked_at = asked_at
+        attempt.sighted |= len(machines) >= attempt.num_nodes
         attempt.save()
         if attempt.phase == Phase.LIVE:
             # Azure deletes what it evicts, and says why only minutes later.

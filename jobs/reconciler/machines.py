@@ -1,6 +1,7 @@
 """Makes the one call to its cloud that an attempt needs next."""
 
 import logging
+from datetime import timedelta
 
 from django.utils import timezone
 
@@ -67,11 +68,23 @@ def _take(turn: Turn) -> None:
 
 def _terminate(turn: Turn, provider: Provider) -> None:
     """Rule 2: asked again and again, until the cloud confirms that nothing is left."""
-    if provider.terminate(turn.attempt.group):
+    may_be_hidden = _may_be_hidden(turn, provider)
+    if provider.terminate(turn.attempt.group) and not may_be_hidden:
         _end(turn)
     else:
         with turn.saving() as (_, attempt):
             call_again(attempt, _backoff(attempt))
+
+
+def _may_be_hidden(turn: Turn, provider: Provider) -> bool:
+    """A cloud may not yet list a machine that it has just granted, and then "nothing is left" proves nothing."""
+    attempt, settling = turn.attempt, timedelta(seconds=provider.settle_seconds)
+    if attempt.sighted or not attempt.started_at or timezone.now() >= attempt.started_at + settling:
+        return False
+    if len(provider.machines(attempt.group)) >= attempt.num_nodes:
+        with turn.saving() as (_, attempt):
+            attempt.sighted = True
+    return not attempt.sighted
 
 
 def _backoff(attempt: Attempt) -> float:

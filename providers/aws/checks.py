@@ -1,5 +1,6 @@
-"""What an AWS account lacks, found by making each call harmlessly: as a read, or with DryRun."""
+"""What an AWS account lacks, found by making each call harmlessly: as a read, with DryRun, or in IAM's simulator."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -17,6 +18,14 @@ READS = (
     "DescribeSpotPriceHistory", "DescribeInstances", "DescribeImages", "DescribeSubnets", "DescribeSecurityGroups",
     "DescribeVolumes", "DescribeNetworkInterfaces", "DescribeSpotInstanceRequests",
 )  # fmt: skip
+SIMULATED = {
+    "instance/*": ["ec2:TerminateInstances", "ec2:StopInstances", "ec2:StartInstances"],
+    "volume/*": ["ec2:DeleteVolume"],
+    "network-interface/*": ["ec2:DeleteNetworkInterface"],
+    "security-group/*": ["ec2:AuthorizeSecurityGroupIngress"],
+    "skyfare-check": ["s3:CreateBucket", "s3:ListBucket", "s3:PutBucketTagging"],
+    "skyfare-check/*": ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"],
+}
 OPTIONAL = ("servicequotas:GetServiceQuota", "ec2:GetSpotPlacementScores", "ec2:DescribeSpotInstanceRequests")
 
 
@@ -28,7 +37,7 @@ def check(connection: Connection) -> list[Finding]:
         return [Finding("credentials", False, str(error))]
     findings = [Finding("credentials", True, who)]
     try:
-        findings += _permissions(connection, (connection.settings.get("regions") or [auth.HOME_REGION])[0])
+        findings += _permissions(connection, (connection.settings.get("regions") or [auth.HOME_REGION])[0], who)
         findings += _spot_role(connection)
         found, problems = calls.each_region(regions.chosen(connection), partial(_region, connection))
         findings += found + [Finding("region", False, problem, optional=True) for problem in problems]
@@ -37,7 +46,7 @@ def check(connection: Connection) -> list[Finding]:
     return findings
 
 
-def _permissions(connection: Connection, region: str) -> list[Finding]:
+def _permissions(connection: Connection, region: str, who: str) -> list[Finding]:
     ec2 = auth.client(connection, "ec2", region)
     calls_by_action = {action: call for call, action in ec2.meta.method_to_api_mapping.items()}
     tags = {INSTALLATION_TAG: connection.installation, ATTEMPT_TAG: "check"}
@@ -63,13 +72,38 @@ def _permissions(connection: Connection, region: str) -> list[Finding]:
         ("pricing:GetProducts", lambda: pricing.get_products(ServiceCode="AmazonEC2", MaxResults=1)),
         ("servicequotas:GetServiceQuota", lambda: quotas.get_service_quota(ServiceCode="ec2", QuotaCode=code)),
     ]  # fmt: skip
-    missing = [
-        Finding(f"permission {action}", False, "refused", ATTACH_POLICY, optional=action in OPTIONAL)
-        for action, probe in probes
-        if _error_code(probe) in DENIED
+    refused, verdict = [action for action, probe in probes if _error_code(probe) in DENIED], []
+    try:
+        refused += _refused_in_simulation(connection, region, who)
+    except ProviderError:
+        fix = "`skyfare clouds check --launch` tries removal."
+        verdict = [Finding("rights to remove machines and make buckets", False, "AWS would not say", fix, True)]
+    missing = [Finding(f"permission {each}", False, "refused", ATTACH_POLICY, each in OPTIONAL) for each in refused]
+    return missing + verdict or [Finding("permissions", True)]
+
+
+def _refused_in_simulation(connection: Connection, region: str, who: str) -> list[str]:
+    """A dry run cannot try these: they are judged against a real resource, and its tags."""
+    account = who.split(":")[4]
+    principal = re.sub(r":sts::(\d+):assumed-role/([^/]+)/.*", r":iam::\1:role/\2", who)
+    tagged = [
+        {"ContextKeyName": name, "ContextKeyValues": [connection.installation], "ContextKeyType": "string"}
+        for name in (f"aws:ResourceTag/{INSTALLATION_TAG}", f"ec2:ResourceTag/{INSTALLATION_TAG}")
     ]
-    # A dry run of removal is judged against a real instance's tags, so only a launch can prove it.
-    return missing or [Finding("permissions", True, "reads and launches; `clouds check --launch` also proves removal")]
+    tagged.append({"ContextKeyName": "aws:RequestedRegion", "ContextKeyValues": [region], "ContextKeyType": "string"})
+    refused = []
+    for resource, actions in SIMULATED.items():
+        arn = (
+            f"arn:aws:s3:::{resource}" if actions[0].startswith("s3:") else f"arn:aws:ec2:{region}:{account}:{resource}"
+        )
+        with translated():
+            results = auth.client(connection, "iam").simulate_principal_policy(
+                PolicySourceArn=principal, ActionNames=actions, ResourceArns=[arn], ContextEntries=tagged
+            )
+        refused += [
+            each["EvalActionName"] for each in results["EvaluationResults"] if each["EvalDecision"] != "allowed"
+        ]
+    return refused
 
 
 def _spot_role(connection: Connection) -> list[Finding]:

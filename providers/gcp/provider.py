@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from providers import calls
 from providers.base import Connection, Finding, Group, Launch, Listing, Machine, PriceList, Provider, Signal, Tagged
-from providers.errors import OutcomeUnknown, ProviderError
+from providers.errors import OutcomeUnknown
 from providers.gcp import checks, launching, machines, prices, signals
 
 
@@ -25,10 +25,10 @@ class Gcp:
     def launch(self, launch: Launch) -> list[Machine]:
         with calls.all_or_none(lambda: self.terminate(launch.group)):
             launching.insert(self.connection, launch)
-        try:
-            return self.machines(launch.group)
-        except ProviderError as error:  # any other kind would say that nothing was launched
-            raise OutcomeUnknown(str(error)) from None
+        with calls.optional("a first look at the new instances"):
+            if len(found := self.machines(launch.group)) >= launch.group.size:
+                return found
+        raise OutcomeUnknown("GCP made the instances and does not list them yet.")
 
     def machines(self, group: Group) -> list[Machine]:
         return machines.find(self.connection, group)

@@ -14,10 +14,12 @@ class World:
         self.new_server, self.folder, self.stack = new_server, folder, stack
         self.printed = []
 
-    def start(self, *, public=True):
+    def start(self, pair="sqlite-files", *, public=True):
         """The server and the CLI see no credentials but those that a test gives them."""
         port = free_port()
-        self.server = self.new_server(SKYFARE_PUBLIC_URL=f"http://127.0.0.1:{port}" * public, HOME=str(self.folder))
+        self.server = self.new_server(
+            pair, SKYFARE_PUBLIC_URL=f"http://127.0.0.1:{port}" * public, HOME=str(self.folder)
+        )
         theirs = ("AWS_", "GOOGLE_", "CLOUDSDK_", "AZURE_", "ARM_", "LAMBDA_")
         self.server.env = {name: value for name, value in self.server.env.items() if not name.startswith(theirs)}
         (self.folder / "imports").mkdir()

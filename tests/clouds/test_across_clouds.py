@@ -79,7 +79,7 @@ print(*CloudAccount.objects.exclude(cloud="sandbox").values_list("pk", flat=True
 
 
 def test_a_lost_reply_a_late_launch_and_a_silent_reclaim_double_nothing_and_leave_nothing(world):
-    server = world.start()
+    server = world.start("postgres-redis")
     aws = world.connected("aws")
     spot = {"accelerators": "T4", "use_spot": True}
 

@@ -13,7 +13,7 @@ from jobs.clouds import checks
 from jobs.models import Attempt, Stray
 from jobs.reconciler import machines, step
 from jobs.submission import Submission, submit
-from pricing import polling
+from pricing import offers, polling
 from providers import registry
 from providers.models import CloudAccount
 from skyfare.errors import Forbidden
@@ -92,6 +92,31 @@ def test_a_launch_whose_reply_is_lost_and_whose_machine_shows_late(cloud, admin,
     advance(run, 150)
     assert len(cloud.vms) == 1 and run.attempts.get().accrued > 0
     assert (run.state, bool(cloud.leftovers())) == (("cancelled", False) if cancelled else ("starting", True))
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp", "lambda"], indirect=True)  # an Azure launch waits to see its machines
+def test_a_granted_machine_that_is_not_listed_yet_is_not_taken_for_gone(cloud, admin, advance):
+    cloud.late_by = 60
+    advance(run := start(admin), 1)
+    runs.cancel(admin, run)
+    advance(run, 30)
+    assert cloud.alive() and not run.attempts.get().ended_at
+    advance(run, 80)
+    assert run.attempts.get().ended_at and not cloud.leftovers()
+
+
+@pytest.mark.parametrize("cloud", ["lambda"], indirect=True)
+def test_a_broken_reading_keeps_old_prices_until_they_are_stale_and_a_dropped_region_goes_at_once(cloud, time_machine):
+    def regions():
+        polling.poll_now(cloud.account.pk)
+        return set(offers.current(False).values_list("region", flat=True))
+
+    CloudAccount.objects.update(settings=cloud.settings | {"regions": ["us-west-1"]})
+    assert regions() == {"us-west-1"}
+    cloud.faults["broken-page"] = 2
+    assert regions() == {"us-west-1"} and "Try again" in CloudAccount.objects.get(name="lambda").poll_problem
+    time_machine.move_to(timezone.now() + offers.STALE_AFTER)
+    assert not regions()
 
 
 def test_a_spot_machine_that_vanishes_unannounced_was_reclaimed(cloud, admin, advance):

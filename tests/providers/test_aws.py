@@ -91,14 +91,17 @@ def test_spot_cannot_be_stopped(aws):
 
 
 def test_the_check_names_each_missing_permission_and_zero_quota(aws):
-    aws.denied |= {"ec2:RunInstances", "pricing:GetProducts", "ec2:GetSpotPlacementScores"}
+    aws.denied |= {"ec2:RunInstances", "ec2:TerminateInstances", "pricing:GetProducts", "ec2:GetSpotPlacementScores"}
     aws.quotas["us-west-2", "L-3819A6DF"] = 0
     failed = {each.name: each for each in connect(aws.connection()).check() if not each.ok}
     assert {name for name in failed if not failed[name].optional} == {
         "permission ec2:RunInstances",
+        "permission ec2:TerminateInstances",
         "permission pricing:GetProducts",
     }
     assert "L-3819A6DF" in failed["spot quota for G and VT instances"].fix
+    aws.denied = {"iam:SimulatePrincipalPolicy"}
+    assert [each.optional for each in connect(aws.connection()).check() if "remove" in each.name] == [True]
 
 
 def test_an_account_without_keys_never_borrows_the_hosts(aws):

@@ -16,6 +16,7 @@ GCP_KEY = {"type": "service_account", "project_id": "p", "client_email": "a@p.ex
         ("aws", "AKIAEXAMPLE abc/def+HUSH\n", AWS),
         ("aws", '{"AccessKey": {"AccessKeyId": "AKIAEXAMPLE", "SecretAccessKey": "abc/def+HUSH"}}', AWS),
         ("aws", "\ufeffAccess key ID,Secret access key\r\nAKIAEXAMPLE,abc/def+HUSH\r\n", AWS),
+        ("aws", 'User;Access key ID;Secret access key;Link\nme;"AKIAEXAMPLE";abc/def+HUSH;https://a.example', AWS),
         ("aws", "[default]\r\naws_access_key_id = AKIAEXAMPLE\r\naws_secret_access_key=abc/def+HUSH\r\n", AWS),
         (
             "aws",
@@ -44,7 +45,7 @@ def test_credentials_are_read_as_the_clouds_hand_them_out(cloud, text, expected)
     [
         ("aws", "HUSH", "not an AWS key"),
         ("aws", {"access_key_id": "A", "secret_access_key": ["HUSH"]}, "secret_access_key holds"),
-        ("gcp", json.dumps(GCP_KEY)[:-5], "not a service account's key"),
+        ("gcp", json.dumps(GCP_KEY)[:-5], "cut off"),
         ("gcp", json.dumps(GCP_KEY | {"type": "authorized_user"}), "not a service account's key"),
         ("gcp", json.dumps(GCP_KEY | {"private_key": ""}), "no private_key"),
         ("gcp", json.dumps(GCP_KEY | {"project_id": ""}), "--project"),

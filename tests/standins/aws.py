@@ -147,6 +147,15 @@ class Aws(Cloud):
             raise Refusal(400, "MaxConfigLimitExceeded", "Too many new configurations.")
         return {"spotPlacementScoreSet": [{"region": "us-east-1", "availabilityZoneId": "use1-az4", "score": 9}]}
 
+    def SimulatePrincipalPolicy(self, request, region):
+        decisions = dict.fromkeys(self.allowed - self.denied, "allowed")
+        results = "".join(
+            xml({"member": {"EvalActionName": name, "EvalDecision": decisions.get(name, "implicitDeny")}})
+            for name in listed(request.form, "ActionNames")
+        )
+        result = f"<EvaluationResults>{results}</EvaluationResults>"
+        return Response(f"<R><SimulatePrincipalPolicyResult>{result}</SimulatePrincipalPolicyResult></R>")
+
     def GetParameter(self, request, region):
         return {"Parameter": {"Value": IMAGE}}
 

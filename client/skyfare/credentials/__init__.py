@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from skyfare.credentials import aws, azure, gcp, lambda_cloud
-from skyfare.credentials.reading import Found, Unusable
+from skyfare.credentials.reading import Found, Unusable, json_object
 
 __all__ = ["CLOUDS", "Found", "Unusable", "find", "parse"]
 
@@ -29,5 +29,7 @@ def find(cloud: str, environ: Mapping[str, str] = os.environ, home: Path | None 
 
 def parse(cloud: str, given: str | Mapping[str, Any], **overrides: str | None) -> dict[str, Any]:
     """Credentials in the form that the server stores, from pasted text or from fields."""
+    if isinstance(given, str) and "{" in given and not json_object(given):
+        raise Unusable("That JSON is cut off or damaged. Copy all of it again.")
     fields = CLOUDS[cloud].from_text(given.lstrip("\ufeff").strip()) if isinstance(given, str) else dict(given)
     return dict(CLOUDS[cloud].check(fields | {name: value for name, value in overrides.items() if value}))

@@ -1,5 +1,5 @@
 import configparser
-import csv
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -38,22 +38,22 @@ def _profiles(path: Path) -> dict[str, dict[str, str]]:
 def from_text(text: str) -> dict[str, Any]:
     if document := json_object(text):
         return dict(document.get("AccessKey") or document.get("Credentials") or document)
-    if "access key id" in text.lower() and "," in text:
-        return dict(next(csv.DictReader(text.splitlines()), {}))
-    words = text.split()
-    if len(words) in (2, 3) and words[0].isalnum():
-        return dict(zip(("access_key_id", "secret_access_key", "session_token"), words, strict=False))
-    return assignments(text)
+    if any("key" in name for name in assignments(text)):
+        return assignments(text)
+    # The console's CSV, however a spreadsheet has saved it, or the bare values: the secret follows the id.
+    found = re.search(r"\b(A[KS]IA\w+)[\s,;\"']+([^\s,;\"']+)[\s,;\"']*([^\s,;\"']*)", text)
+    if not found:
+        return {}
+    token = found[3] if found[1].startswith("ASIA") else ""
+    return {"access_key_id": found[1], "secret_access_key": found[2], "session_token": token}
 
 
 def check(fields: Mapping[str, Any]) -> dict[str, Any]:
     if fields.get("profile"):
         return {"profile": str(fields["profile"])}
     keys = {
-        "access_key_id": word(fields, "access_key_id", "aws_access_key_id", "AccessKeyId", "Access key ID"),
-        "secret_access_key": word(
-            fields, "secret_access_key", "aws_secret_access_key", "SecretAccessKey", "Secret access key"
-        ),
+        "access_key_id": word(fields, "access_key_id", "aws_access_key_id", "AccessKeyId"),
+        "secret_access_key": word(fields, "secret_access_key", "aws_secret_access_key", "SecretAccessKey"),
     }
     if not all(keys.values()):
         raise Unusable(f"That is not an AWS key. Give {PASTE}.")
