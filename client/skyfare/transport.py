@@ -60,7 +60,7 @@ class Transport:
                 reply = self._once(method, target, data, headers)
                 if reply.status < 300:
                     return reply
-                error = _error(reply)
+                error = error_of(reply)
                 if reply.status not in BUSY:
                     raise error
                 if reply.headers.get("Retry-After", "").isdigit():  # it did nothing, and asks us back
@@ -94,7 +94,7 @@ class Transport:
         return reply
 
 
-def _error(reply: Reply) -> SkyfareError:
+def error_of(reply: Reply) -> SkyfareError:
     kind = Unavailable if reply.status in BUSY else BY_HTTP_STATUS.get(reply.status, SkyfareError)
     try:
         error = json.loads(reply.body)["error"]

@@ -13,9 +13,9 @@ import traceback
 from typing import Any
 
 from skyfare import trees
-from skyfare.agent import activity, files, stopping
+from skyfare.agent import activity, files, probing, stopping
 from skyfare.agent.checkpoints import read_progress
-from skyfare.agent.keeping import Keeper
+from skyfare.agent.keeping import Keeper, LastingKeeper
 from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
 from skyfare.agent.output import Output
@@ -36,7 +36,7 @@ class Ended(Exception):
 
 
 class Command(threading.Thread):
-    def __init__(self, machine: Machine, number: int) -> None:
+    def __init__(self, machine: Machine, number: int, lasting: LastingKeeper) -> None:
         super().__init__(daemon=True)
         self.machine = machine
         self.number = number
@@ -46,7 +46,8 @@ class Command(threading.Thread):
         self._stage = PREPARING
         self._job: subprocess.Popen[bytes] | None = None
         self._done = threading.Event()
-        self._keeper = Keeper(machine, self.path)
+        self.cancelled = False
+        self._keeper, self._lasting = Keeper(machine, self.path), lasting
 
     def run(self) -> None:
         with contextlib.suppress(Superseded):
@@ -75,7 +76,8 @@ class Command(threading.Thread):
                 raise Ended("The node restarted", interrupted=True)
             if self.machine.trouble:
                 raise Ended(self.machine.trouble)
-            self._prepare()
+            if not self.cancelled:
+                self._prepare()
             self._stage = READY
             while not (self.brief["alone"] or self.go.wait(0.05) or self._on_notice()):
                 pass
@@ -102,14 +104,23 @@ class Command(threading.Thread):
         self._environment.update(own)
         self._environment.update({name: str(machine.place(path)) for name, path in brief["folders"].items()})
         if brief["port"]:
-            self._environment["SKYFARE_PORT"] = str(_free_port() if machine.is_sandbox else brief["port"])
+            machine.port = machine.port or (_free_port() if machine.is_sandbox else brief["port"])
+            self._environment["SKYFARE_PORT"] = str(machine.port)
         machine.workdir.mkdir(exist_ok=True)
         if brief["git"]:
             self._before_job("git", files.CLONE, "Cloning the workdir", files.clone_environment(brief["git"]))
         if brief["upload"]:
             files.place_upload(machine, brief["upload"], self.output.say)
         machine.alone = brief["alone"]
-        self._keeper.restore(brief["mounts"], self.output.say, self._on_notice)
+        if brief["on_cluster"]:
+            self._keeper = self._lasting
+            self._lasting.prepare(self.path, brief["mounts"], self.output.say)
+            # A job must not resume from another's checkpoint.
+            (machine.checkpoint_dir / f"job-{self.number}").mkdir(exist_ok=True)
+            self._environment["SKYFARE_CHECKPOINT_DIR"] += f"/job-{self.number}"
+            self._environment["SKYFARE_PROGRESS_FILE"] += f".{self.number}"
+        else:
+            self._keeper.restore(brief["mounts"], self.output.say, self._on_notice)
         if brief["setup"]:
             self._before_job("setup", brief["setup"], "Setup", {})
 
@@ -126,7 +137,11 @@ class Command(threading.Thread):
         exited = threading.Event()
         keeper.watch(job.pid, exited)
         threading.Thread(target=activity.watch, args=(self.machine, self.path, exited), daemon=True).start()
-        trusted = self._exits(job) or stopping.stop(job, self.machine.deadline or 0, keeper)
+        if self.brief["probe"]:
+            threading.Thread(
+                target=probing.watch, args=(self.machine, self.brief["probe"], exited), daemon=True
+            ).start()
+        trusted = self._exits(job) or self._stop(job)
         job.wait()
         exited.set()
         self.ended_at = time.monotonic()
@@ -139,6 +154,16 @@ class Command(threading.Thread):
         # After a notice, exit status 0 does not mean finished: only the job's own hook can say that.
         complete = status == 0 and read_progress(self.machine).get("complete") is True
         return {"exit_code": status, "interrupted": noticed and not complete}
+
+    def _stop(self, job: subprocess.Popen[bytes]) -> bool:
+        deadline = self.machine.deadline
+        if deadline is None:
+            return stopping.cancel(job)
+        # A replica first finishes the requests that it has taken.
+        until = deadline - (deadline - time.monotonic()) / 5
+        while self.machine.requests and time.monotonic() < until:
+            time.sleep(0.05)
+        return stopping.stop(job, deadline, self._keeper)
 
     def _start(self, name: str, script: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         path = self.machine.root / f"{name}-{self.number}.sh"
@@ -165,7 +190,7 @@ class Command(threading.Thread):
     def _on_notice(self) -> bool:
         if self._overtime and time.monotonic() > self._overtime:
             self.machine.give_notice(SAVE_SECONDS)
-        return self.machine.deadline is not None
+        return self.cancelled or self.machine.deadline is not None
 
     def _keep_server_told(self) -> None:
         offset, stage, progress, progress_at = self.brief["log_offset"], ASSIGNED, dict[str, Any](), 0.0

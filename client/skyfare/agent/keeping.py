@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -56,4 +57,39 @@ class Keeper:
             if time.monotonic() > patience and not self.save(final=True):
                 return next((each.problem for each in self._kept if each.problem), "Its files kept changing.")
             time.sleep(0.5)
+        return ""
+
+
+class LastingKeeper(Keeper):
+    """A cluster's: restored once, and kept for as long as the node lives, whichever job or shell is writing."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine, "")
+        self._preparing = threading.Lock()
+        self._begun = False
+
+    def prepare(self, route: str, mounts: list[dict[str, Any]], say: Callable[[str], None]) -> None:
+        with self._preparing:
+            added: list[Checkpointer | Mount] = []
+            if not self._begun:
+                self.writers.leader, self.writers.lasting = os.getsid(0), True
+                if not self.machine.checkpoint_dir.exists():  # after a stop, the disk is newer than the store
+                    self._checkpointer.restore(say)
+                added, self._begun = [self._checkpointer], True
+            synced = {each.order["destination"] for each in self._kept if isinstance(each, Mount)}
+            for order in (order for order in mounts if order["destination"] not in synced):
+                mount = Mount(self.machine, self.writers, route, order)
+                mount.fetch(say, lambda: self.machine.deadline is not None)
+                if order["synced"]:
+                    self._kept.append(mount)
+                    added.append(mount)
+            for each in added:
+                threading.Thread(target=each.keep_saving, args=(threading.Event(),), daemon=True).start()
+
+    def watch(self, leader: int, until: threading.Event) -> None:
+        """It is always watching."""
+
+    def hand_in(self, succeeded: bool) -> str:
+        """Other jobs may still be writing, so this is one try, and the saving goes on after it."""
+        self.save(final=self.machine.deadline is not None)
         return ""

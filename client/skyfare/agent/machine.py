@@ -25,6 +25,8 @@ class Machine:
         self.save_request_file = root / "save-request"
         self.uploading_file = root / "uploading"  # while it is there, a hook puts off its next periodic save
         self.alone = True
+        self.port: int | None = None  # that a replica listens on
+        self.requests: set[object] = set()  # that it is answering
         self.save_round = 0  # goes up when the server wants every node's part of a checkpoint
         self.deadline: float | None = None  # on the monotonic clock, once there is a notice
         self.reporting_notice = threading.Lock()  # held until the server has heard of the cloud's notice

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pwd
 import socket
 import subprocess
 import threading
@@ -14,6 +15,8 @@ from urllib.parse import urlsplit
 
 from skyfare.agent import container, notices
 from skyfare.agent.command import Command
+from skyfare.agent.keeping import LastingKeeper
+from skyfare.agent.lines import Lines
 from skyfare.agent.link import Link, Superseded
 from skyfare.agent.machine import Machine
 
@@ -57,7 +60,12 @@ def _register(machine: Machine, url: str) -> None:
         identity.write_text(uuid.uuid4().hex)
     hint = os.environ.pop("SKYFARE_NODE_RANK", None)
     address = os.environ.get("SKYFARE_NODE_ADDRESS") or _own_address(url)
-    asked = {"agent_id": identity.read_text(), "address": address, "rank": hint and int(hint)}
+    asked = {
+        "agent_id": identity.read_text(),
+        "address": address,
+        "login": pwd.getpwuid(os.getuid()).pw_name,
+        "rank": hint and int(hint),
+    }
     machine.rank = machine.link.post("nodes", asked)["rank"]
 
 
@@ -71,7 +79,7 @@ def _own_address(url: str) -> str:
 
 
 def _take_orders(machine: Machine, commands: dict[int, Command]) -> None:
-    version = ""
+    version, lines, lasting = "", Lines(machine), LastingKeeper(machine)
     while True:
         orders = machine.link.get(f"nodes/{machine.rank}/orders", version=version)
         if orders is None:
@@ -79,12 +87,15 @@ def _take_orders(machine: Machine, commands: dict[int, Command]) -> None:
         version, machine.save_round = orders["version"], orders["round"]
         if orders["notice"] is not None:
             machine.give_notice(orders["notice"])
+        lines.answer(orders["calls"])
         for order in orders["commands"]:
             if order["number"] not in commands:
-                commands[order["number"]] = Command(machine, order["number"])
+                commands[order["number"]] = Command(machine, order["number"], lasting)
                 commands[order["number"]].start()
             if order["go"]:
                 commands[order["number"]].go.set()
+            if order["stop"]:
+                commands[order["number"]].cancelled = True
 
 
 def _watch_cloud(machine: Machine, metadata_url: str | None) -> None:
@@ -102,7 +113,8 @@ def _watch_cloud(machine: Machine, metadata_url: str | None) -> None:
 def _dead_man(commands: dict[int, Command]) -> None:
     """Fires after the job has ended, never on the server's silence alone."""
     while not any(
-        each.ended_at and time.monotonic() > each.ended_at + UNDELIVERED_SECONDS for each in [*commands.values()]
+        each.ended_at and not each.brief["stays"] and time.monotonic() > each.ended_at + UNDELIVERED_SECONDS
+        for each in [*commands.values()]
     ):
         time.sleep(60)
     _power_off()

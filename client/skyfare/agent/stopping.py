@@ -10,6 +10,7 @@ from collections.abc import Callable
 from skyfare.agent import processes
 from skyfare.agent.keeping import Keeper
 
+CANCEL_SECONDS = 5
 SETTLE_SECONDS = 3  # for a script that watches the notice file, or for the rest of a pipeline
 
 
@@ -58,6 +59,16 @@ def stop(job: subprocess.Popen[bytes], deadline: float, keeper: Keeper) -> bool:
     clean = not alive()
     kill(job)
     return quiet and trapped and clean
+
+
+def cancel(job: subprocess.Popen[bytes]) -> bool:
+    """Stop one job of a cluster. Returns whether it went by itself."""
+    processes.send(processes.of_job(job.pid), signal.SIGTERM)
+    until = time.monotonic() + CANCEL_SECONDS
+    while (left := job.poll() is None or processes.of_job(job.pid)) and time.monotonic() < until:
+        time.sleep(0.05)
+    kill(job)
+    return not left
 
 
 def kill(job: subprocess.Popen[bytes]) -> None:
