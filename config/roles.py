@@ -53,6 +53,9 @@ def _web(listener: socket.socket) -> None:
     config = uvicorn.Config(
         application,
         lifespan="on",
+        ws="websockets-sansio",
+        ws_max_size=2**20,
+        ws_per_message_deflate=False,
         log_config=None,
         access_log=False,
         server_header=False,

@@ -18,6 +18,7 @@ HOME.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 DEPLOYED = os.environ.get("SKYFARE_DEPLOY") == "1"
 PUBLIC_URL = os.environ.get("SKYFARE_PUBLIC_URL", "").rstrip("/")  # where browsers and real nodes reach the server
+PEER_HOST = os.environ.get("SKYFARE_PEER_HOST", "127.0.0.1")  # where other web hosts reach this one
 REDIS_URL = os.environ.get("REDIS_URL", "")
 STORE = os.environ.get("SKYFARE_STORE", "")  # a bucket's URL, to keep logs, uploads and bills there and not on disk
 UPLOAD_GB = float(os.environ.get("SKYFARE_UPLOAD_GB", 5))  # the most that one launch may upload

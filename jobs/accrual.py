@@ -21,6 +21,7 @@ def accrue(attempt: Attempt, until: datetime) -> None:
         midnight = datetime.combine(start.date() + timedelta(days=1), time(), UTC)
         end = min(until, midnight, changes[0][0] if changes else until)
         hourly = (attempt.price_per_hour if price is None else price * attempt.num_nodes) + attempt.extras_per_hour
+        hourly = _disks(attempt) if attempt.is_off else hourly
         amount = to_millionths(hourly * Decimal(str((end - start).total_seconds())) / 3600)
         attempt.accrued += amount
         attempt_accrued.send(Attempt, attempt=attempt, start=start, end=end, amount=amount)
@@ -31,7 +32,15 @@ def accrue(attempt: Attempt, until: datetime) -> None:
     attempt.save(update_fields=["accrued", "accrued_until"])
 
 
+def _disks(attempt: Attempt) -> Decimal:
+    return max(Decimal(0), attempt.extras_per_hour - attempt.offer.address_price_per_hour * attempt.num_nodes)
+
+
 def hourly(attempts: Iterable[Attempt]) -> Decimal:
     """What these attempts' machines cost an hour now."""
     costing = (each for each in attempts if each.started_at and not each.ended_at)
-    return sum((each.offer.price_per_hour * each.num_nodes + each.extras_per_hour for each in costing), Decimal(0))
+    rates = (
+        _disks(each) if each.is_off else each.offer.price_per_hour * each.num_nodes + each.extras_per_hour
+        for each in costing
+    )
+    return sum(rates, Decimal(0))

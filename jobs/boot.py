@@ -11,10 +11,11 @@ from django.utils import timezone
 
 import skyfare
 from accounts.tokens import local_url
-from jobs.models import Attempt
+from jobs.models import Attempt, Kind
 from jobs.reconciler import limits
 from jobs.tunnels import nodes as tunnels
 from providers.base import Launch
+from providers.registry import why_unstoppable
 
 DOCKER = "docker:"
 DEAD_MAN_MARGIN = 900  # seconds past max_duration, for booting and a last save
@@ -51,6 +52,7 @@ def launch_request(attempt: Attempt, token: str) -> Launch:
         max_run_seconds=None if left is None else max(0, int(left.total_seconds())) + DEAD_MAN_MARGIN,
         identity=run.team.identities.filter(account=account).values_list("identity", flat=True).first(),
         ssh_public_key=tunnels.public_key(),
+        stoppable=run.kind == Kind.CLUSTER and not why_unstoppable(attempt.offer.provider, attempt.offer.market),
         needs_ssh=tunnels.needed(attempt),
     )
 

@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import Count, Sum
 
 from jobs import pulses
-from jobs.models import Command, Execution, LogChunk, Run
+from jobs.models import Command, Execution, Kind, LogChunk, Phase, Run, Stage
 from providers import stores
 
 SEGMENT_BYTES = 2**20
@@ -22,9 +22,21 @@ def _append(command_id: int, data: bytes) -> None:
 
 
 def remark(run: Run, text: str) -> None:
-    """A line of Skyfare's own."""
-    for command_id in run.commands.values_list("pk", flat=True)[:1]:
-        _append(command_id, f"[skyfare] {text}\n".encode())
+    """A line of Skyfare's own. On a cluster, it goes to the jobs that are under way."""
+    commands = run.commands.filter(ended_at=None) if run.kind == Kind.CLUSTER else run.commands.all()
+    for command_id in commands.values_list("pk", flat=True):
+        remark_on(command_id, text)
+
+
+def remark_on(command_id: int, text: str) -> None:
+    _append(command_id, f"[skyfare] {text}\n".encode())
+
+
+def is_complete(command: Command) -> bool:
+    """Whether nothing will follow. Ask before reading the log's size."""
+    ended = Command.objects.filter(pk=command.pk, ended_at__isnull=False).exists()
+    writing = command.executions.filter(stage__lt=Stage.EXITED, node__attempt__phase__in=(Phase.LIVE, Phase.DRAINING))
+    return ended and not writing.exists()
 
 
 @transaction.atomic

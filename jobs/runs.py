@@ -8,11 +8,11 @@ from django.utils import timezone
 
 from accounts.access import require_member, visible
 from accounts.models import User, audit
-from jobs import uploads
+from jobs import pipelines, uploads
 from jobs.extensions import run_describers
-from jobs.models import Attempt, CommandState, Run, State
+from jobs.models import Attempt, CommandState, Kind, Phase, Run, State
 from jobs.reconciler import limits
-from jobs.reconciler.ending import STOP_SECONDS, finish
+from jobs.reconciler.ending import STOP_SECONDS, finish, release
 from jobs.reconciler.scheduling import wake
 from jobs.states import locked, move
 from pricing.offers import iso, offer_json
@@ -29,19 +29,26 @@ def matching(text: str) -> Q:
 
 
 def find(user: User, name: str) -> Run:
-    """Another team's run is not there."""
-    if "\0" not in name and (run := visible_runs(user).filter(name=name).first()):
+    """By its name or id. A pipeline's name finds the stage that it has reached. Another team's run is not there."""
+    runs = visible_runs(user) if name and "\0" not in name else Run.objects.none()
+    if run := runs.filter(name=name).first():
+        return run
+    if stages := list(runs.filter(pipeline=name).order_by("pk")):
+        return pipelines.current(stages)
+    if name.isascii() and name.isdigit() and len(name) < 18 and (run := runs.filter(pk=int(name)).first()):
         return run
     raise NotFound(f"There is no run named {name}. `skyfare status` lists yours.", code="no_such_run")
 
 
 def cancel(user: User, run: Run) -> Run:
-    """Works in every state. A run that has ended stays as it is."""
+    """Works in every state. A run that has ended stays as it is, but gives up any machines that it has kept."""
     require_member(user, run.team, "cancel this run")
     with locked(run.pk) as run:
         if not run.ended:
             finish(run, State.CANCELLED, f"Cancelled by {user}.", grace=STOP_SECONDS)
             audit(user, "run.cancel", run)
+        for attempt in run.attempts.filter(phase=Phase.KEPT):
+            release(run, attempt)
     return run
 
 
@@ -51,6 +58,8 @@ def retry(user: User, run: Run) -> Run:
     if run.simulated:
         require_sandbox(user)
     with locked(run.pk) as run:
+        if run.kind != Kind.JOB:
+            raise Refused(f"{run} is a {run.kind}, and only a job can be retried. Launch it again.")
         if not run.ended:
             raise Refused(f"{run} is {run.state}. Only a run that has ended can be retried.")
         if (most := run.task.limits.max_cost) and limits.spent(list(run.attempts.all())) >= most:
@@ -62,7 +71,11 @@ def retry(user: User, run: Run) -> Run:
         run.commands.update(state=CommandState.PENDING, exit_code=None, ended_at=None)
         move(run, State.QUEUED, f"Retried by {user}.")
         audit(user, "run.retry", run)
+        for attempt in run.attempts.filter(phase=Phase.KEPT):
+            release(run, attempt)
         wake(run)
+        for follower in Run.objects.filter(after=run, state=State.CANCELLED):
+            retry(user, follower)
     return run
 
 
@@ -76,9 +89,19 @@ def describe(runs: Sequence[Run]) -> list[dict[str, Any]]:
     return described
 
 
+def describe_named(run: Run, name: str) -> dict[str, Any]:
+    """The run, or all of its pipeline if that is what was named."""
+    if run.pipeline != name:
+        return describe([run])[0]
+    return pipelines.whole(name, describe(list(Run.objects.filter(pipeline=name).order_by("pk"))))
+
+
 def _run_json(run: Any) -> dict[str, Any]:
     return {
+        "id": run.pk,
         "name": run.name,
+        "kind": run.kind,
+        "pipeline": run.pipeline or None,
         "state": run.state,
         "reason": run.reason,
         "exit_code": run.exit_code,
@@ -97,6 +120,7 @@ def _run_json(run: Any) -> dict[str, Any]:
                 "num_nodes": attempt.num_nodes,
                 "started_at": iso(attempt.started_at),
                 "ended_at": iso(attempt.ended_at),
+                "kept_until": iso(attempt.kept_until) if attempt.phase == Phase.KEPT else None,
                 "end_reason": attempt.end_reason or None,
             }
             for attempt in run.held

@@ -15,8 +15,11 @@ NEXT = {
     State.QUEUED: {State.WAITING, State.PROVISIONING},
     State.WAITING: {State.PROVISIONING},
     State.PROVISIONING: {State.STARTING, State.WAITING, State.MIGRATING},
-    State.STARTING: {State.RUNNING, State.MIGRATING},
-    State.RUNNING: {State.MIGRATING},
+    State.STARTING: {State.RUNNING, State.MIGRATING, State.IDLE, State.STOPPING},
+    State.RUNNING: {State.MIGRATING, State.IDLE, State.STOPPING},
+    State.IDLE: {State.RUNNING, State.MIGRATING, State.STOPPING},
+    State.STOPPING: {State.STOPPED, State.IDLE},
+    State.STOPPED: {State.STARTING},
     State.MIGRATING: {State.PROVISIONING, State.WAITING},
     **{state: {State.QUEUED} for state in ENDED},
 }

@@ -1,8 +1,11 @@
 """From a task to a quote or a run. The CLI, the API and the form all come through here."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.utils import timezone
@@ -12,12 +15,13 @@ from accounts.fields import seal
 from accounts.models import Team, User, audit
 from jobs import named_secrets
 from jobs.data import sources
-from jobs.models import BucketMount, FallbackPolicy, Run, Upload
+from jobs.models import BucketMount, Command, FallbackPolicy, Kind, Run, State, Upload
 from jobs.reconciler import choosing
 from jobs.reconciler.scheduling import wake
+from jobs.states import move
 from pricing.models import SPOT, Quote
 from pricing.quotes import Advice
-from providers.registry import any_cloud_connected, require_sandbox
+from providers.registry import any_cloud_connected, require_sandbox, why_unstoppable
 from skyfare.errors import BadInput, Refused
 from skyfare.spec import Task, review
 from skyfare.spec.base import did_you_mean
@@ -33,6 +37,14 @@ class Submission:
     sandbox: bool = False
     upload: uuid.UUID | None = None
     idempotency_key: str | None = None
+    kind: Kind = Kind.JOB
+    name: str | None = None  # a cluster's, taken as it is
+    pipeline: str = ""
+    after: Run | None = None  # the stage before
+    on_create: Callable[[Run], None] | None = None  # adds the rows of its kind, before it is routed
+
+
+Prepared = tuple[Submission, list[BucketMount]]
 
 
 def quote(user: User, submission: Submission) -> Quote:
@@ -43,67 +55,97 @@ def quote(user: User, submission: Submission) -> Quote:
 
 def _advise(user: User, submission: Submission) -> Advice:
     with transaction.atomic():
-        _, _, advice = _prepare(user, submission)
+        _, _, advice = _draft(user, submission)
         transaction.set_rollback(True)
     return advice
 
 
 def submit(user: User, submission: Submission) -> Run:
-    with named_secrets.filled(user, submission.task) as task:
-        return _submit(user, replace(submission, task=task))
-
-
-def _submit(user: User, submission: Submission) -> Run:
     key = submission.idempotency_key
-    submission, mounts = _with_buckets(user, submission)
+    submission, mounts = prepare(user, submission)
     for tries_left in reversed(range(20)):
         if key and (earlier := Run.objects.filter(user=user, idempotency_key=key).first()):
             return earlier
         try:
-            return _create(user, submission, mounts)
+            return create(user, submission, mounts)
         except IntegrityError:  # another submission took the name, or the key, at the same moment
             if not tries_left:
                 raise
     raise AssertionError
 
 
-def _with_buckets(user: User, submission: Submission) -> tuple[Submission, list[BucketMount]]:
-    """This asks clouds, so it comes before the transaction. A task that would be refused makes no bucket."""
-    task = submission.task
-    if not sources.uses_buckets(task):
-        return submission, []
-    chosen = _advise(user, submission).chosen
-    mounts = sources.resolve(task.expanded(), simulated=submission.sandbox or not any_cloud_connected())
-    sources.make_missing(mounts, chosen.offer if chosen else None)
-    return replace(submission, task=sources.with_dataset_facts(task, mounts)), mounts
+def prepare(user: User, submission: Submission, *, routed: bool = True) -> Prepared:
+    """Fill in the team's secrets and find the task's buckets. This asks clouds, so it comes before any transaction.
+
+    A task that would be refused makes no bucket. One for machines that exist is not `routed`.
+    """
+    with named_secrets.filled(user, submission.task) as task:
+        submission = replace(submission, task=task)
+        for problem in review.blockers((_on_cloud(task, submission.cloud)).expanded()):
+            raise problem
+        if not sources.uses_buckets(task):
+            return submission, []
+        chosen = _advise(user, submission).chosen if routed else None
+        mounts = sources.resolve(task.expanded(), simulated=submission.sandbox or not any_cloud_connected())
+        sources.make_missing(mounts, chosen.offer if chosen else None)
+        return replace(submission, task=sources.with_dataset_facts(task, mounts)), mounts
 
 
 @transaction.atomic
-def _create(user: User, submission: Submission, mounts: list[BucketMount]) -> Run:
-    run, task, advice = _prepare(user, submission)
-    upload = _upload(user, task, submission.upload)
-    run.name = _free_name(f"{task.name or 'train'}-{timezone.now():%Y%m%d-%H%M%S}")
+def create(user: User, submission: Submission, mounts: list[BucketMount]) -> Run:
+    run, task, advice = _draft(user, submission)
+    run.name = submission.name or _free_name(task.name or "train", timezone.now())
+    if submission.name:
+        _vacate(submission.name)
     run.save()
-    secrets = seal(task.secrets) if task.secrets else ""
-    sources.attach(run.commands.create(document=run.document, secrets=secrets, upload=upload), mounts)
-    match = advice.chosen
+    add_command(user, run, replace(submission, task=task), mounts)
+    if submission.on_create:
+        submission.on_create(run)
+        advice = choosing.advice_for(run, []) if run.kind == Kind.REPLICA else advice  # now beside its siblings
+    match = None if run.after else advice.chosen
     choosing.admit(run, match.price_per_hour + match.extras_per_hour if match else Decimal(0))
     run.events.create(new=run.state, reason=f"Submitted by {user}.")
     audit(user, "run.submit", run)
-    choosing.follow(run, advice)
+    if run.after:
+        move(run, State.QUEUED, f"It starts once {run.after} has succeeded.")
+    else:
+        choosing.follow(run, advice)
     wake(run)
     return run
 
 
-def _prepare(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
+def add_command(user: User, run: Run, submission: Submission, mounts: list[BucketMount], **fields: Any) -> Command:
+    task = submission.task
+    command = run.commands.create(
+        document=task.without_secrets(),
+        secrets=seal(task.secrets) if task.secrets else "",
+        upload=upload_for(user, task, submission.upload),
+        idempotency_key=submission.idempotency_key,
+        **fields,
+    )
+    sources.attach(command, mounts)
+    return command
+
+
+def _draft(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
+    """The run, not yet stored, and where it would go."""
     task = _on_cloud(submission.task, submission.cloud)
     for problem in review.blockers(task.expanded()):
         raise problem
+    notes = [remark.message for remark in review.remarks(task)]
+    if task.service and submission.kind != Kind.REPLICA:
+        notes.append("service: This runs the task once, with no endpoint. `skyfare serve up` serves it.")
+    if submission.kind != Kind.CLUSTER and any(each.resources.autostop for each in task.candidates):
+        task = task.overridden(resources={"autostop": None})
+        notes.append("resources.autostop: This is for clusters. A run's machines end when it does.")
     simulated = submission.sandbox or not any_cloud_connected()
     if simulated:
         require_sandbox(user)
     team = team_for(user, task.team)
     run = Run(
+        kind=submission.kind,
+        pipeline=submission.pipeline,
+        after=submission.after,
         user=user,
         team=team,
         experiment=task.experiment or "",
@@ -112,12 +154,12 @@ def _prepare(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
         policy=_policy(task, team, submission.cloud),
         simulated=simulated,
         idempotency_key=submission.idempotency_key,
-        seeking_since=timezone.now(),
+        seeking_since=None if submission.after else timezone.now(),
     )
     advice = choosing.advice_for(run, [])
     choosing.check_submission(run, advice)
     _check_possible(run, advice)
-    advice.quote.notes += [remark.message for remark in review.remarks(task)]
+    advice.quote.notes += notes
     return run, task, advice
 
 
@@ -161,6 +203,11 @@ def _check_possible(run: Run, advice: Advice) -> None:
     allowed = [each for each in advice.decision.candidates if spot or each.offer.market != SPOT]
     if not allowed:
         return
+    autostop = run.task.candidates[0].resources.autostop
+    obstacles = [why_unstoppable(each.offer.provider, each.offer.market) for each in allowed]
+    if autostop and autostop.stops and all(obstacles):
+        message = f"{obstacles[0]} Pass --down to take the cluster down when it is idle, or choose another cloud."
+        raise Refused(message, code="cannot_stop", field="resources.autostop")
     price, cost = min(each.offer.price_per_hour for each in allowed), min(each.expected_cost for each in allowed)
     if limits.max_price_per_hour and price > limits.max_price_per_hour:
         raise Refused(
@@ -178,7 +225,7 @@ def _check_possible(run: Run, advice: Advice) -> None:
         )
 
 
-def _upload(user: User, task: Task, upload_id: uuid.UUID | None) -> Upload | None:
+def upload_for(user: User, task: Task, upload_id: uuid.UUID | None) -> Upload | None:
     """The server never reads a task's local paths: they are the submitter's, who has uploaded them."""
     upload = Upload.objects.filter(pk=upload_id, user=user, removed=False).first() if upload_id else None
     for field, _, _ in review.local_sources(task):
@@ -188,6 +235,16 @@ def _upload(user: User, task: Task, upload_id: uuid.UUID | None) -> Upload | Non
     return upload
 
 
-def _free_name(stem: str) -> str:
+def _vacate(name: str) -> None:
+    """A cluster that is down gives up its name. Its history and its cost stay, under a dated one."""
+    earlier = Run.objects.filter(name=name).first()
+    if earlier and not (earlier.ended and earlier.kind == Kind.CLUSTER):
+        raise Refused(f"The name {name} is taken. Choose another.", field="name")
+    if earlier:
+        Run.objects.filter(pk=earlier.pk).update(name=_free_name(name, earlier.created_at))
+
+
+def _free_name(word: str, moment: datetime) -> str:
+    stem = f"{word}-{moment:%Y%m%d-%H%M%S}"
     taken = set(Run.objects.filter(name__gte=stem, name__lte=f"{stem}z").values_list("name", flat=True))
     return next(name for n in range(1, len(taken) + 2) if (name := stem if n == 1 else f"{stem}-{n}") not in taken)

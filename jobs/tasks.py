@@ -3,7 +3,9 @@ from celery import shared_task
 from jobs import logs, sweeper, uploads
 from jobs.checkpoints import places, pruning
 from jobs.clouds import checks
+from jobs.models import Service
 from jobs.reconciler import machines, moving, scheduling, step
+from jobs.services import tending
 from providers.models import CloudAccount
 
 
@@ -71,3 +73,14 @@ def check_account(check_id: int) -> None:
 @shared_task(queue="short", every=15)
 def tidy_checks() -> None:
     checks.tidy()
+
+
+@shared_task(queue="short", every=2)
+def tend_services() -> None:
+    for pk in Service.objects.exclude(state=Service.State.DOWN).values_list("pk", flat=True):
+        tend_service.apply_async([pk], expires=2)
+
+
+@shared_task(queue="long")
+def tend_service(service_id: int) -> None:
+    tending.tend(service_id)

@@ -14,6 +14,7 @@ from pricing.evidence import signals_for
 from pricing.models import SPOT, Quote
 from pricing.offers import Match, matching, offer_json, why_none
 from pricing.transfers import Cargo, Place
+from providers.registry import why_unstoppable
 from skyfare.spec import Task
 
 SHOWN = 20  # candidates kept in a quote, besides each provider's best and the cheapest
@@ -31,6 +32,7 @@ class Situation:
     home: Place | None = None  # a region to try before any other
     taken: Mapping[int, int] = field(default_factory=dict)  # machines launched on each offer since it was polled
     most_gpus: int | None = None  # that its team may hold
+    crowding: Mapping[str, int] = field(default_factory=dict)  # spot in a zone with fewer comes first
 
 
 class Advice(NamedTuple):
@@ -72,6 +74,7 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
     costs = cache(cargo.costs)
     measured = transfers.measured_ms(cargo.dataset) if cargo.dataset else {}
     last_rank = max((match.candidate.rank for match in matches.values()), default=0)
+    most_crowded = max(situation.crowding.values(), default=0)
     offers = []
     for pk, match in matches.items():
         offer = match.offer
@@ -79,6 +82,7 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
         dataset, checkpoint, saves = costs(place)
         latency = transfers.estimated_ms(cargo.dataset, place) if cargo.dataset else 0
         lack = _lack(offer.available, situation.taken.get(pk, 0), nodes)
+        crowd = situation.crowding.get(offer.zone, 0) if offer.market == SPOT else most_crowded
         offers.append(
             router.Offer(
                 *(pk, offer.provider, offer.region, offer.zone, offer.instance_type, offer.market),
@@ -87,7 +91,7 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
                 dataset_egress=dataset,
                 checkpoint_egress=checkpoint,
                 latency_ms=measured.get((offer.provider, offer.zone), latency),
-                rank=match.candidate.rank + (last_rank + 1 if home and place != home else 0),
+                rank=match.candidate.rank + (last_rank + 1) * (bool(home and place != home) + crowd),
                 unavailable=lack or offer.blocked or why_benched(offer),
                 ruled_out=_ruled_out(match, nodes, situation.most_gpus),
             )
@@ -98,6 +102,9 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
 def _ruled_out(match: Match, nodes: int, most_gpus: int | None) -> str:
     if most_gpus is not None and match.offer.count * nodes > most_gpus:
         return f"more than the team's cap of {most_gpus} GPUs"
+    autostop = match.candidate.resources.autostop
+    if autostop and autostop.stops and why_unstoppable(match.offer.provider, match.offer.market):
+        return "its machines cannot be stopped, as autostop would need"
     ceiling = match.candidate.resources.max_hourly_cost
     return f"over the max_hourly_cost of ${ceiling:.2f}" if ceiling and match.offer.price_per_hour > ceiling else ""
 

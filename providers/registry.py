@@ -20,6 +20,11 @@ def package_for(cloud: str) -> str:
     return "providers.lambda_cloud" if cloud == "lambda" else f"providers.{cloud}"
 
 
+def why_unstoppable(cloud: str, market: str) -> str:
+    """Why such machines cannot be stopped and started again, or nothing. The sandbox does as the cloud it mirrors."""
+    return getattr(importlib.import_module(package_for(cloud)), "UNSTOPPABLE", {}).get(market, "")
+
+
 def connection_for(account: CloudAccount) -> Connection:
     defaults = {"root": str(settings.HOME / "sandbox")} if account.simulated else {}
     return Connection(

@@ -8,7 +8,7 @@ from django.utils import timezone
 from accounts.fields import unseal
 from jobs import uploads
 from jobs.data import mounts
-from jobs.models import Execution
+from jobs.models import Execution, Kind, Run
 from jobs.reconciler import limits
 from pricing.evidence import reclaims_per_hour
 from skyfare.spec import GitWorkdir
@@ -22,21 +22,25 @@ def brief(execution: Execution) -> dict[str, Any]:
     secrets = unseal(command.secrets)
     task = command.task.overridden(secrets=secrets).expanded()
     ports = attempt.run.task.candidates[attempt.candidate].resources.ports
+    probe = task.service.readiness_probe if task.service and attempt.run.kind == Kind.REPLICA else None
     left = limits.time_left(attempt.run, list(attempt.run.attempts.all()), timezone.now())
     return {
         "setup": task.setup,
         "run": task.run,
-        "env": {**task.envs, **_environment(execution)},
+        "env": {"SKYPILOT_JOB_RANK": "0", "SKYPILOT_NUM_JOBS": "1", **task.envs, **_environment(execution)},
         "secrets": secrets,
         "port": port_range(ports[0])[0] if ports else None,
         "git": task.workdir.to_document() if isinstance(task.workdir, GitWorkdir) else None,
         "upload": command.upload and uploads.for_restore(command.upload),
         "mounts": mounts.orders(command),
         "folders": {"SKYFARE_OUTPUT_DIR": OUTPUTS, **({"SKYFARE_DATASET_DIR": DATASET} if task.dataset else {})},
-        "log_prefix": f"(node {node.rank}) " if attempt.num_nodes > 1 else "",
+        "log_prefix": f"(node {node.rank}) " if task.num_nodes > 1 else "",
         "log_offset": execution.log_offset,
         "stage": execution.stage,
         "alone": attempt.num_nodes == 1,
+        "on_cluster": attempt.run.kind == Kind.CLUSTER,
+        "stays": attempt.run.kind == Kind.CLUSTER or bool(task.keep_failed),  # the machine outlasts the command
+        "probe": probe.model_dump() if probe and node.rank == 0 else None,
         "seconds_left": None if left is None else left.total_seconds(),
     }
 
@@ -44,11 +48,14 @@ def brief(execution: Execution) -> dict[str, Any]:
 def _environment(execution: Execution) -> dict[str, str]:
     attempt = execution.node.attempt
     run, offer = attempt.run, attempt.offer
+    nodes = list(attempt.nodes.filter(executions__command=execution.command))
+    gpus = run.task.candidates[attempt.candidate].gpus_per_node or offer.count
+    stages = Run.objects.filter(pipeline=run.pipeline).order_by("pk") if run.pipeline else [run]
     shared = {
-        "NODE_RANK": execution.node.rank,
-        "NODE_IPS": "\n".join(attempt.nodes.values_list("address", flat=True)),
-        "NUM_NODES": attempt.num_nodes,
-        "NUM_GPUS_PER_NODE": run.task.candidates[attempt.candidate].gpus_per_node or offer.count,
+        "NODE_RANK": nodes.index(execution.node),
+        "NODE_IPS": "\n".join(node.address for node in nodes),
+        "NUM_NODES": len(nodes),
+        "NUM_GPUS_PER_NODE": len(execution.devices) if run.kind == Kind.CLUSTER else gpus,
     }
     place = {"cluster_name": run.name, "cloud": offer.provider, "region": offer.region, "zone": offer.zone}
     values = {
@@ -57,9 +64,14 @@ def _environment(execution: Execution) -> dict[str, str]:
         "SKYFARE_RUN": run.name,
         "SKYFARE_ATTEMPT": attempt.number,
         "SKYFARE_RECLAIMS_PER_HOUR": reclaims_per_hour(offer),
-        "SKYPILOT_TASK_ID": run.name,
+        "SKYPILOT_TASK_ID": f"{run}-{execution.command.number}" if run.kind == Kind.CLUSTER else run.name,
+        "SKYPILOT_TASK_IDS": "\n".join(stage.name for stage in stages),
         "SKYPILOT_MANAGED_JOB_ID": run.pk,
         "SKYPILOT_USER": run.user.username,
         "SKYPILOT_CLUSTER_INFO": json.dumps(place),
     }
+    if execution.devices:
+        values["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, execution.devices))
+    if run.kind == Kind.REPLICA:
+        values["SKYPILOT_SERVE_REPLICA_ID"] = run.replica.number
     return {name: str(value) for name, value in values.items()}

@@ -14,6 +14,7 @@ Small = Annotated[int, Field(ge=0, lt=2**31)]
 class Registration(BaseModel):
     agent_id: str = Field(pattern=r"^[\w-]{1,64}$")
     address: str = Field(pattern=r"^[\w.:-]{1,64}$")
+    login: str = Field("", pattern=r"^[\w.-]{0,64}$")
     rank: Small | None = None  # where the machine knows its place in the group
 
 
@@ -31,6 +32,10 @@ class Report(BaseModel):
     interrupted: bool = False
     failure: Line = ""
     progress: Progress | None = None
+
+
+class Readiness(BaseModel):
+    ready: bool
 
 
 class Notice(BaseModel):

@@ -12,6 +12,7 @@ urlpatterns = [
     path("remarks", views.remark),
     path("restore", storage.restore),
     path("nodes/<int:rank>/orders", views.orders),
+    path("nodes/<int:rank>/ready", views.ready),
     path("nodes/<int:rank>/checkpoint", storage.part),
     path("nodes/<int:rank>/checkpoint-slots", storage.slots),
     path("nodes/<int:rank>/commands/<int:number>", views.brief),

@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
-from django.db.models import Min
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
 from django.views.decorators.csrf import csrf_exempt
@@ -19,7 +18,7 @@ from accounts.tokens import digest
 from jobs import logs, pulses
 from jobs.agent import briefs, messages
 from jobs.boot import agent_zip
-from jobs.models import Attempt, EndReason, Execution, Node, Phase, Run, Stage
+from jobs.models import Attempt, Call, EndReason, Execution, Node, Phase, Replica, Run, Stage
 from jobs.reconciler.ending import leave
 from jobs.reconciler.scheduling import heartbeat_seconds, wake
 from jobs.states import locked, note
@@ -99,7 +98,7 @@ def register(request: HttpRequest, attempt: Attempt) -> dict[str, int]:
         node = attempt.nodes.filter(agent_id=asked.agent_id).first() or free.filter(rank=asked.rank or 0).first()
         if not (node := node or free.first()):
             raise Refused("This attempt already has all its nodes.", code="superseded")
-        node.agent_id, node.address = asked.agent_id, asked.address
+        node.agent_id, node.address, node.login = asked.agent_id, asked.address, asked.login
         node.silent_at = timezone.now() + timedelta(seconds=2 * heartbeat_seconds())
         node.save()
         wake(run)
@@ -114,13 +113,21 @@ def orders(request: HttpRequest, attempt: Attempt, rank: int) -> Any:
     attempt.nodes.filter(rank=rank).update(silent_at=now + timedelta(seconds=1.5 * pace + 1))
     # Read again now that the pulse has been, so that no change falls between the two.
     drain_until, save_round = Attempt.objects.values_list("drain_until", "saving__round").get(pk=attempt.pk)
-    stages = Execution.objects.filter(node__attempt=attempt).values_list("command__number").annotate(Min("stage"))
-    commands = [{"number": n, "go": stage >= Stage.READY} for n, stage in sorted(stages) if stage < Stage.EXITED]
-    version = hashlib.sha256(json.dumps([commands, str(drain_until), save_round or 0]).encode()).hexdigest()[:16]
+    open_work = Execution.objects.filter(node__attempt=attempt, stage__lt=Stage.EXITED)
+    work = list(open_work.values_list("command__number", "node__rank", "stage", "command__ended_at"))
+    preparing = {number for number, _, stage, _ in work if stage < Stage.READY}
+    commands = [
+        {"number": number, "go": number not in preparing, "stop": bool(ended_at) and not drain_until}
+        for number, node, _, ended_at in sorted(work)
+        if node == rank
+    ]
+    calls = list(Call.objects.filter(node__attempt=attempt, node__rank=rank).values_list("ticket", flat=True))
+    state = json.dumps([commands, str(drain_until), save_round or 0, sorted(calls)])
+    version = hashlib.sha256(state.encode()).hexdigest()[:16]
     if version == request.GET.get("version"):
         return pulses.hold(pulse, seen, pace)
     notice = drain_until and max(0, (drain_until - now).total_seconds())
-    return {"version": version, "commands": commands, "notice": notice, "round": save_round or 0}
+    return {"version": version, "commands": commands, "notice": notice, "round": save_round or 0, "calls": calls}
 
 
 @endpoint("GET")
@@ -146,7 +153,8 @@ def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> No
         if said.stage > execution.stage:
             execution.stage = said.stage
             wake(run)
-            if said.stage == Stage.READY:
+            pulses.beat(pulses.of_log(execution.command_id))
+            if said.stage >= Stage.READY and attempt.num_nodes > 1:
                 pulses.beat(pulses.of_run(run.pk))
         execution.save(update_fields=["stage", "progress", "exit_code", "exited_at", "interrupted", "failure"])
 
@@ -158,6 +166,16 @@ def log(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[
     return {
         "offset": logs.receive(execution_of(attempt, rank, number).pk, whole_number(request, "offset"), request.body)
     }
+
+
+@endpoint("POST")
+def ready(request: HttpRequest, attempt: Attempt, rank: int) -> None:
+    """A replica has begun, or ceased, to pass its probe."""
+    passes = messages.Readiness.model_validate_json(request.body).ready
+    with _writing(attempt) as run:
+        node = attempt.nodes.filter(rank=min(rank, attempt.num_nodes)).first() if passes else None
+        Replica.objects.filter(run=run).update(node=node, changed_at=timezone.now())
+        note(run, "The replica is ready." if passes else "The replica is failing its readiness probe.")
 
 
 @endpoint("POST")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -10,7 +12,7 @@ from accounts.access import signed_in
 from accounts.api.base import NewestFirst, valid
 from jobs import logs, pulses, runs, submission, uploads
 from jobs.api import shapes
-from jobs.models import Phase, Run
+from jobs.models import Run
 from pricing.quotes import quote_json
 from skyfare.errors import BadInput, NotFound
 
@@ -43,6 +45,7 @@ class RunViewSet(viewsets.GenericViewSet):
         asked = {lookups.get(key, key): value for key, value in valid(shapes.RunFilter, request.query_params).items()}
         found = runs.visible_runs(signed_in(request)).defer("document")
         found = found.filter(runs.matching(asked.pop("q"))) if "q" in asked else found
+        found = found.filter(user=signed_in(request)) if asked.pop("mine") else found
         page = self.paginate_queryset(found.filter(**asked))
         return self.get_paginated_response(runs.describe(page or []))
 
@@ -54,18 +57,18 @@ class RunViewSet(viewsets.GenericViewSet):
         return Response({**runs.describe([run])[0], "quote": run.quote and quote_json(run.quote)}, 201)
 
     def retrieve(self, request: Request, name: str) -> Response:
-        return Response(runs.describe([self.get_object()])[0])
+        return Response(runs.describe_named(self.get_object(), name))
 
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def cancel(self, request: Request, name: str) -> Response:
-        return Response(runs.describe([runs.cancel(signed_in(request), self.get_object())])[0])
+        return Response(runs.describe_named(runs.cancel(signed_in(request), self.get_object()), name))
 
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def retry(self, request: Request, name: str) -> Response:
         """Take an ended run on from its last checkpoint."""
-        return Response(runs.describe([runs.retry(signed_in(request), self.get_object())])[0])
+        return Response(runs.describe_named(runs.retry(signed_in(request), self.get_object()), name))
 
     @extend_schema(responses=shapes.QuoteJson)
     @action(["GET"], detail=True)
@@ -92,9 +95,8 @@ class RunViewSet(viewsets.GenericViewSet):
         if command is None:
             raise NotFound(f"{run} has no such command.", code="no_such_run")
         seen = pulses.serial(pulses.of_log(command.pk))
-        still_saving = run.attempts.filter(phase=Phase.DRAINING).exists()
-        command.refresh_from_db(fields=["ended_at", "log_size"])
-        ended = command.ended_at and not still_saving and not run.attempts.filter(phase=Phase.DRAINING).exists()
+        ended = logs.is_complete(command)
+        command.refresh_from_db(fields=["log_size"])
         offset = asked["offset"] if asked["offset"] >= 0 else max(0, command.log_size + asked["offset"])
         data = logs.read(command, offset)
         if not data and not ended and asked["wait"]:
@@ -104,11 +106,12 @@ class RunViewSet(viewsets.GenericViewSet):
         return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
 
 
-@extend_schema(request=shapes.NewRun, responses=shapes.QuoteJson)
+@extend_schema(request=shapes.NewQuote, responses=shapes.QuoteJson)
 @api_view(["POST"])
 def create_quote(request: Request) -> Response:
     """What submitting this task would do now. Nothing is created."""
-    return Response(quote_json(submission.quote(signed_in(request), shapes.NewRun(data=request.data).submission())))
+    asked = replace(shapes.NewRun(data=request.data).submission(), kind=valid(shapes.NewQuote, request.data)["kind"])
+    return Response(quote_json(submission.quote(signed_in(request), asked)))
 
 
 @extend_schema(request=OpenApiTypes.OBJECT, responses={201: OpenApiTypes.OBJECT})

@@ -4,7 +4,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from jobs.models import State
+from jobs.models import Kind, State
 from jobs.submission import Submission
 from pricing.api import OfferJson
 from skyfare.spec import Task
@@ -25,7 +25,13 @@ class NewRun(serializers.Serializer):
         return Submission(task, **asked, idempotency_key=idempotency_key)
 
 
+class NewQuote(NewRun):
+    kind = serializers.ChoiceField(Kind.values, default=Kind.JOB)
+
+
 class RunFilter(serializers.Serializer):
+    kind = serializers.ChoiceField(Kind.values, required=False)
+    mine = serializers.BooleanField(default=False)
     state = serializers.ListField(child=serializers.ChoiceField(State.values), required=False)
     team = serializers.CharField(required=False)
     experiment = serializers.CharField(required=False)
@@ -63,11 +69,15 @@ class AttemptJson(OfferJson):
     num_nodes = serializers.IntegerField()
     started_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
+    kept_until = serializers.DateTimeField(allow_null=True)
     end_reason = serializers.CharField(allow_null=True)
     cost = serializers.DictField()
 
 
 class RunJson(serializers.Serializer):
+    id = serializers.IntegerField()
+    kind = serializers.CharField(help_text="job, cluster, replica or pipeline")
+    pipeline = serializers.CharField(allow_null=True)
     name = serializers.CharField()
     state = serializers.ChoiceField(State.values)
     reason = serializers.CharField()

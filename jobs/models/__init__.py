@@ -1,12 +1,14 @@
 from jobs.models.activity import Activity, IdlePolicy
-from jobs.models.attempts import WANTED, Attempt, EndReason, LaunchState, Node, Phase, Resource, Stray
+from jobs.models.attempts import WANTED, Attempt, EndReason, LaunchState, Node, Phase, Power, Resource, Stray
 from jobs.models.checkpoints import Checkpoint, CheckpointPart, Saving, Upload
 from jobs.models.clouds import AccountCheck, TeamIdentity, Tunnel
+from jobs.models.clusters import Cluster
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
 from jobs.models.data import BucketMount
 from jobs.models.policies import FallbackPolicy
 from jobs.models.queue import GpuCap, Ticket
-from jobs.models.runs import ENDED, Event, Pulse, Run, State
+from jobs.models.runs import ENDED, Event, Kind, Pulse, Run, State
+from jobs.models.services import Call, Replica, Service, Traffic
 
 __all__ = [
     "ENDED",
@@ -15,8 +17,10 @@ __all__ = [
     "Activity",
     "Attempt",
     "BucketMount",
+    "Call",
     "Checkpoint",
     "CheckpointPart",
+    "Cluster",
     "Command",
     "CommandState",
     "EndReason",
@@ -25,19 +29,24 @@ __all__ = [
     "FallbackPolicy",
     "GpuCap",
     "IdlePolicy",
+    "Kind",
     "LaunchState",
     "LogChunk",
     "Node",
     "Phase",
+    "Power",
     "Pulse",
+    "Replica",
     "Resource",
     "Run",
     "Saving",
+    "Service",
     "Stage",
     "State",
     "Stray",
     "TeamIdentity",
     "Ticket",
+    "Traffic",
     "Tunnel",
     "Upload",
 ]

@@ -29,10 +29,20 @@ class Phase(models.TextChoices):
     STANDBY = "standby"  # for a move: they get the job once they are granted
     PROBE = "probe"  # only to learn whether they are granted
     DRAINING = "draining"  # on notice: the job is saving, and may still commit
+    KEPT = "kept"  # its job has failed, and its machines stay a while for debugging
     RELEASED = "released"  # superseded: it commits nothing more, and is terminated until the cloud confirms
 
 
 WANTED = (Phase.LIVE, Phase.STANDBY, Phase.PROBE)
+
+
+class Power(models.TextChoices):
+    """Only a cluster's machines are ever anything but on."""
+
+    ON = "on"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    STARTING = "starting"
 
 
 class EndReason(models.TextChoices):
@@ -43,6 +53,7 @@ class EndReason(models.TextChoices):
     LOST = "lost"  # it vanished or never called home, and its cloud does not call that a reclaim
     MOVED = "moved"
     PROBED = "probed"
+    DOWN = "down"  # its cluster was taken down
     LIMIT = "limit"
     REFUSED = "refused"  # the launch got no machine
 
@@ -64,6 +75,7 @@ class Attempt(Leased):
 
     launch = models.CharField(max_length=10, choices=LaunchState, default=LaunchState.NEW)
     phase = models.CharField(max_length=10, choices=Phase, default=Phase.LIVE)
+    power = models.CharField(max_length=10, choices=Power, default=Power.ON)
     end_reason = models.CharField(max_length=10, choices=EndReason, blank=True)
     detail = models.TextField(blank=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -72,6 +84,7 @@ class Attempt(Leased):
     started_at = models.DateTimeField(null=True)  # when the machines began to cost
     running_at = models.DateTimeField(null=True)  # when the job's `run` began
     drain_until = models.DateTimeField(null=True)
+    kept_until = models.DateTimeField(null=True)
     released_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)  # when the cloud confirmed that nothing is left
     checked_at = models.DateTimeField(null=True)  # when we last asked the cloud about the machines and it answered
@@ -105,7 +118,12 @@ class Attempt(Leased):
 
     @property
     def gpus(self) -> int:
-        return self.offer.count * self.num_nodes
+        return 0 if self.is_off and not self.ended_at else self.offer.count * self.num_nodes
+
+    @property
+    def is_off(self) -> bool:
+        """Then only its disks cost money."""
+        return self.power in (Power.STOPPED, Power.STARTING)
 
     def hours(self, now: datetime) -> Decimal:
         seconds = ((self.ended_at or now) - self.started_at).total_seconds() if self.started_at else 0
@@ -119,6 +137,7 @@ class Node(models.Model):
     rank = models.PositiveIntegerField()
     agent_id = models.CharField(max_length=64, blank=True)
     address = models.CharField(max_length=64, blank=True)
+    login = models.CharField(max_length=64, blank=True)  # the user that its jobs run as
     silent_at = models.DateTimeField(null=True, db_index=True)  # when its next heartbeat will be overdue
 
     class Meta:

@@ -25,6 +25,9 @@ class Command(models.Model):
     document = models.JSONField()  # its task, without the secrets' values
     secrets = SealedField()
     upload = models.ForeignKey("jobs.Upload", models.PROTECT, null=True, related_name="commands")
+    idempotency_key = models.CharField(max_length=200, null=True)
+    prepares = models.BooleanField(default=True)  # it has a `setup` and mounts, as a cluster's `exec` has not
+    replay = models.BooleanField(default=False)  # ours, to prepare a cluster's nodes again
     state = models.CharField(max_length=10, choices=CommandState, default=CommandState.PENDING)
     exit_code = models.IntegerField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -60,6 +63,8 @@ class Execution(models.Model):
     exited_at = models.DateTimeField(null=True)
     interrupted = models.BooleanField(default=False)  # a notice cut it short, so its exit status says nothing
     failure = models.TextField(blank=True)  # what went wrong before `run`
+    devices = models.JSONField(default=list)  # on a cluster, the GPUs that it holds
+    share = models.FloatField(default=0)  # of each
     progress = models.JSONField(default=dict)  # what the job's hook last wrote
     log_offset = models.BigIntegerField(default=0)  # how much of the node's output we hold
 

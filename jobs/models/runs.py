@@ -16,12 +16,21 @@ class State(models.TextChoices):
     STARTING = "starting"
     RUNNING = "running"
     MIGRATING = "migrating"
+    IDLE = "idle"  # these three are a cluster's
+    STOPPING = "stopping"
+    STOPPED = "stopped"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
 
 
 ENDED = (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+
+class Kind(models.TextChoices):
+    JOB = "job"
+    CLUSTER = "cluster"
+    REPLICA = "replica"
 
 
 class Run(models.Model):
@@ -31,6 +40,9 @@ class Run(models.Model):
     """
 
     name = models.CharField(max_length=100, unique=True)
+    kind = models.CharField(max_length=10, choices=Kind, default=Kind.JOB)
+    pipeline = models.CharField(max_length=100, blank=True, db_index=True)
+    after = models.OneToOneField("self", models.SET_NULL, null=True, related_name="follower")  # the stage before
     user = models.ForeignKey(User, models.PROTECT, related_name="runs")
     team = models.ForeignKey(Team, models.PROTECT, related_name="runs")
     experiment = models.CharField(max_length=200, blank=True, db_index=True)

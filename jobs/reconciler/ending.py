@@ -29,8 +29,16 @@ def retire(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: fl
     if reason == EndReason.RECLAIMED:
         observe(attempt.offer, up=False)
     if not grace or at_work(attempt) <= 0:
-        release(run, attempt)
+        drained(run, attempt)
     pulses.beat(pulses.of_run(run.pk))
+
+
+def drained(run: Run, attempt: Attempt) -> None:
+    if attempt.kept_until and run.state == State.FAILED:
+        attempt.phase = Phase.KEPT
+        attempt.save(update_fields=["phase"])
+    else:
+        release(run, attempt)
 
 
 def release(run: Run, attempt: Attempt) -> None:
@@ -46,6 +54,9 @@ def release(run: Run, attempt: Attempt) -> None:
 
 def leave(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: float = 0) -> None:
     """Give up a live attempt, and look for another place."""
+    if run.state in (State.STOPPING, State.STOPPED):  # nobody wants new machines for it
+        finish(run, State.FAILED, f"{detail} Launch the cluster again.", why=reason)
+        return
     retire(run, attempt, reason, detail, grace)
     recent = run.attempts.filter(created_at__gte=run.queued_at, number__isnull=False).order_by("-pk")[:MOST_LOSSES]
     if sum(each.end_reason == EndReason.LOST and not each.checkpoints.exists() for each in recent) == MOST_LOSSES:
@@ -65,6 +76,12 @@ def finish(
     run.save(update_fields=["exit_code"])
     move(run, state, reason)
     run.commands.filter(ended_at=None).update(state=CommandState(state), exit_code=exit_code, ended_at=timezone.now())
+    if state == State.CANCELLED:
+        soon = timezone.now() + timedelta(seconds=grace)
+        run.attempts.filter(phase=Phase.DRAINING, drain_until__gt=soon).update(drain_until=soon)
+    for command_id in run.commands.values_list("pk", flat=True):
+        pulses.beat(pulses.of_log(command_id))
+    Run.objects.filter(after=run).update(due_at=timezone.now())
     for attempt in run.attempts.filter(phase__in=WANTED):
         retire(run, attempt, why or EndReason(state), reason, grace)
     wake(run)

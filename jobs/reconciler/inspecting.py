@@ -11,10 +11,11 @@ from jobs.models import Attempt, EndReason, Phase, Pulse
 from jobs.reconciler.ending import SAVE_SECONDS, leave
 from jobs.reconciler.launching import look_seconds
 from jobs.reconciler.saving import Turn, call_again, record_machines
-from jobs.reconciler.scheduling import wake
+from jobs.reconciler.scheduling import wake, wake_cloud
 from providers.base import Provider
 from skyfare.spec import units
 
+VERDICT_PATIENCE = timedelta(minutes=2)
 ABSENCE = timedelta(minutes=2)  # a gap this long means that we were away, not the node
 
 
@@ -43,6 +44,14 @@ def inspect(turn: Turn, provider: Provider) -> None:
                 leave(run, attempt, EndReason.LOST, why, SAVE_SECONDS)
         call_again(attempt, None if silence is None else look_seconds(attempt))
         wake(run)
+
+
+def cloud_has_spoken(attempt: Attempt, exited_at: datetime, now: datetime) -> bool:
+    """Rule 5: a job also dies when one of its machines is taken, so the cloud is asked before it counts as failed."""
+    if (attempt.checked_at is None or attempt.checked_at < exited_at) and now < exited_at + VERDICT_PATIENCE:
+        wake_cloud(attempt)
+        return False
+    return True
 
 
 def _silence(attempt: Attempt, now: datetime) -> float | None:

@@ -36,7 +36,12 @@ def enforce(run: Run, attempts: Sequence[Attempt], now: datetime) -> datetime | 
         return None
     for attempt in attempts:
         price = attempt.offer.price_per_hour * attempt.num_nodes
-        if attempt.phase == Phase.LIVE and limits.max_price_per_hour and price > limits.max_price_per_hour:
+        if (
+            attempt.phase == Phase.LIVE
+            and not attempt.is_off
+            and limits.max_price_per_hour
+            and price > limits.max_price_per_hour
+        ):
             why = f"The price on {attempt.place} rose to ${price:,.2f}/hr, over the price limit."
             leave(run, attempt, EndReason.LIMIT, why, SAVE_SECONDS)
     hourly = accrual.hourly(attempts)

@@ -7,8 +7,9 @@ from django.utils import timezone
 
 from jobs import pulses
 from jobs.accrual import accrue
+from jobs.clusters import power
 from jobs.extensions import attempt_ended
-from jobs.models import Attempt, LaunchState, Phase
+from jobs.models import Attempt, LaunchState, Phase, Power
 from jobs.reconciler import inspecting, launching
 from jobs.reconciler.saving import LeaseLost, Turn, call_again
 from jobs.reconciler.scheduling import send, wake
@@ -51,6 +52,8 @@ def _take(turn: Turn) -> None:
             launching.settle(turn, provider)
         elif attempt.phase == Phase.RELEASED:
             _terminate(turn, provider)
+        elif attempt.power != Power.ON:
+            power.tend(turn, provider)
         else:
             inspecting.inspect(turn, provider)
     except (ProviderError, SkyfareError) as error:

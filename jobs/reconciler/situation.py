@@ -1,5 +1,6 @@
 """A run's history, as the router needs to know it: how far it is, how long it takes to restart and what it carries."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import F, Max, Sum
 
-from jobs.models import Attempt, Checkpoint, EndReason, Execution, Phase, Run
+from jobs.models import Attempt, Checkpoint, EndReason, Execution, Kind, Phase, Run
 from jobs.reconciler import limits, queue
 from pricing import router
 from pricing.quotes import Situation
@@ -76,13 +77,13 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
     )
     policy = run.policy.for_router() if run.policy else router.Policy()
     cargo = _cargo(run, held, saves, between_saves)
-    return Situation(job, policy, progress, cargo, home, _taken(), queue.cap_of(run))
+    return Situation(job, policy, progress, cargo, home, _taken(), queue.cap_of(run), _crowding(run))
 
 
 def can_move(run: Run, live: Attempt, now: datetime) -> bool:
     """A job with hooks saves when it is told to. Any other is moved only just after a save of its own."""
     just_saved = run.checkpoints.filter(attempt=live, committed_at__gt=now - JUST_SAVED)
-    return just_saved.exists() or bool(_reported([live]))
+    return run.kind == Kind.JOB and (just_saved.exists() or bool(_reported([live])))
 
 
 def _reported(held: Sequence[Attempt]) -> dict[str, Any]:
@@ -156,3 +157,11 @@ def _taken() -> dict[int, int]:
         ended_at=None, offer__available__gt=0, created_at__gt=F("offer__sighting__seen_at")
     ).exclude(end_reason=EndReason.REFUSED)
     return dict(fresh.order_by().values_list("offer").annotate(Sum("num_nodes")))
+
+
+def _crowding(run: Run) -> dict[str, int]:
+    """How many of a replica's spot siblings each zone has. Those in one zone are often reclaimed together."""
+    if run.kind != Kind.REPLICA or run.pk is None:
+        return {}
+    siblings = Attempt.objects.filter(run__replica__service__replicas=run.pk, phase=Phase.LIVE, offer__market="spot")
+    return Counter(siblings.filter(run__replica__version=run.replica.version).values_list("offer__zone", flat=True))

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from jobs.accrual import accrue
-from jobs.models import Attempt, Phase, Run
+from jobs.models import Attempt, Phase, Run, State
 from jobs.reconciler import choosing, limits, moving, watching
+from jobs.reconciler.ending import finish
 from jobs.reconciler.scheduling import accrual_interval
 from jobs.states import locked
 
@@ -16,12 +17,16 @@ RECONSIDER = timedelta(seconds=30)  # a waiting run is also woken by every poll
 def reconcile(run_id: int) -> None:
     with locked(run_id) as run:
         now = timezone.now()
+        if run.after_id and not run.ended and _waits_for_earlier_stage(run):
+            return
         attempts = _attempts(run)
         for attempt in attempts:
             if not attempt.ended_at:
                 accrue(attempt, now)
             if attempt.phase == Phase.DRAINING:
                 watching.watch_draining(run, attempt, now)
+            if attempt.phase == Phase.KEPT:
+                watching.watch_kept(run, attempt, attempts, now)
         for attempt in attempts:
             if attempt.phase == Phase.LIVE and not run.ended:
                 watching.watch_live(run, attempt, now)
@@ -34,6 +39,21 @@ def reconcile(run_id: int) -> None:
                 choosing.choose(run, attempts)
         run.due_at = _next_look(run, now, next_limit)
         run.save(update_fields=["due_at"])
+
+
+def _waits_for_earlier_stage(run: Run) -> bool:
+    """That stage wakes this one when it ends."""
+    earlier = Run.objects.get(pk=run.after_id or 0)
+    if earlier.state == State.SUCCEEDED or run.state != State.QUEUED:
+        run.seeking_since = run.seeking_since or timezone.now()
+        run.save(update_fields=["seeking_since"])
+        return False
+    if earlier.ended:
+        finish(run, State.CANCELLED, f"It did not start, because the stage before it, {earlier}, {earlier.state}.")
+    else:
+        run.due_at = None
+        run.save(update_fields=["due_at"])
+    return True
 
 
 def _attempts(run: Run) -> list[Attempt]:

@@ -1,20 +1,31 @@
 """Follows an attempt from its launch to its job's exit."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from jobs import moves, pulses
-from jobs.models import Attempt, CommandState, EndReason, Execution, LaunchState, Phase, Run, Stage, State
-from jobs.reconciler.ending import STOP_SECONDS, at_work, finish, leave, release
-from jobs.reconciler.scheduling import wake_cloud
+from jobs.clusters import commands as cluster_commands
+from jobs.clusters import watching as cluster
+from jobs.models import Attempt, CommandState, EndReason, Execution, Kind, LaunchState, Phase, Run, Stage, State
+from jobs.reconciler import limits
+from jobs.reconciler.ending import STOP_SECONDS, at_work, drained, finish, leave, release
+from jobs.reconciler.inspecting import cloud_has_spoken
 from jobs.states import move
-
-VERDICT_PATIENCE = timedelta(minutes=2)
+from skyfare.spec import units
 
 
 def watch_draining(run: Run, attempt: Attempt, now: datetime) -> None:
-    if not run.ended and attempt.created_at >= run.queued_at and _succeeded(attempt, _executions(attempt)):
+    if run.kind == Kind.CLUSTER:
+        cluster_commands.collect(run, attempt, now)
+    elif not run.ended and attempt.created_at >= run.queued_at and _succeeded(attempt, _executions(attempt)):
         finish(run, State.SUCCEEDED, "The job finished as its machines were being given up.", exit_code=0)
     if at_work(attempt) <= 0 or (attempt.drain_until or now) <= now:
+        drained(run, attempt)
+
+
+def watch_kept(run: Run, attempt: Attempt, attempts: list[Attempt], now: datetime) -> None:
+    most = run.task.limits.max_cost
+    over = most and limits.spent(attempts) >= most
+    if over or not run.ended or attempt.machines_gone or (attempt.kept_until or now) <= now:
         release(run, attempt)
 
 
@@ -27,6 +38,9 @@ def watch_live(run: Run, attempt: Attempt, now: datetime) -> None:
         return
     if run.state == State.PROVISIONING:
         move(run, State.STARTING, f"Starting attempt {attempt.number} on {attempt.place}.")
+    if run.kind == Kind.CLUSTER:
+        cluster.watch(run, attempt, now)
+        return
     executions = _executions(attempt)
     if not executions:
         _assign(run, attempt)
@@ -63,10 +77,7 @@ def _assign(run: Run, attempt: Attempt) -> None:
 
 
 def _judge(run: Run, attempt: Attempt, failed: Execution, now: datetime) -> None:
-    """Rule 5: a job also dies when one of its machines is taken, so the cloud is asked before it counts as failed."""
-    exited_at = failed.exited_at or now
-    if (attempt.checked_at is None or attempt.checked_at < exited_at) and now < exited_at + VERDICT_PATIENCE:
-        wake_cloud(attempt)
+    if not cloud_has_spoken(attempt, failed.exited_at or now, now):
         return
     where = f" on node {failed.node.rank}" if attempt.num_nodes > 1 else ""
     reason = f"{failed.failure or f'The job exited with status {failed.exit_code}'}{where}."
@@ -79,4 +90,8 @@ def _judge(run: Run, attempt: Attempt, failed: Execution, now: datetime) -> None
     ):
         leave(run, attempt, EndReason.FAILED, f"{reason} Restarting it, as `job_recovery` asks.", STOP_SECONDS)
     else:
+        if run.task.keep_failed:
+            attempt.kept_until = now + units.duration(run.task.keep_failed)
+            attempt.save(update_fields=["kept_until"])
+            reason += f" Its machines stay for {run.task.keep_failed}, at their price: `skyfare ssh {run}` gets in."
         finish(run, State.FAILED, reason, exit_code=failed.exit_code, grace=STOP_SECONDS)

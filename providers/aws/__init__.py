@@ -1,0 +1,1 @@
+UNSTOPPABLE = {"spot": "AWS cannot stop a spot instance."}

@@ -1,0 +1,1 @@
+UNSTOPPABLE = {"on-demand": "Lambda cannot stop a machine."}

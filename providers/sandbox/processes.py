@@ -36,7 +36,8 @@ def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, floa
         "SKYFARE_NODE_RANK": str(rank),
         "SKYFARE_NODE_ADDRESS": address,
     }
-    script = f"set -m; (sleep {delay}; exec bash ../boot.sh) </dev/null >>../console.log 2>&1 & echo $!"
+    # A machine stays up after its agent has finished, until it is terminated.
+    script = f"set -m; (sleep {delay}; bash ../boot.sh && exec sleep 3600) </dev/null >>../console.log 2>&1 & echo $!"
     started = subprocess.run(
         ["bash", "-c", script], cwd=home, env=environment, umask=0o022, start_new_session=True, capture_output=True
     )

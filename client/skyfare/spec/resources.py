@@ -55,6 +55,10 @@ class Autostop(Part):
     down: bool = False
     wait_for: Annotated[Literal["jobs_and_ssh", "jobs", "none"], lower] = "jobs_and_ssh"
 
+    @property
+    def stops(self) -> bool:
+        return self.idle_minutes >= 0 and not self.down
+
     @classmethod
     def from_short_form(cls, value: Any) -> dict[str, Any]:
         text = str(value).lower()

@@ -85,6 +85,16 @@ def remarks(task: Task) -> Iterator[BadInput]:
     if usable(task):
         yield from _all_flaws(task)
     yield from _keyed(task, IGNORED)
+    if any(len(each.resources.ports or ()) for each in task.candidates) and not task.service:
+        yield _about("resources.ports", "No port is opened to the internet. Reach it with `skyfare ssh RUN -L`.")
+    for destination, mount in task.file_mounts.items():
+        if mount.type or mount.config:
+            yield _about(
+                f"file_mounts.{destination}", "`type` and `config` tune SkyPilot's mounts, and are not applied."
+            )
+    for key in ("load_balancer", "tls"):
+        if getattr(task.service, key, None):
+            yield _about(f"service.{key}", "This is not applied: the endpoint is on the server, behind its TLS.")
     policy = task.service and task.service.replica_policy
     if policy and policy.target_qps_per_replica and policy.max_replicas is None:
         yield _about("service.replica_policy", "Without `max_replicas` the service will not grow.")

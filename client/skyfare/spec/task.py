@@ -91,6 +91,7 @@ class Task(Part):
     dataset: Dataset | None = None
     fallback: Name | None = None
     limits: Limits = Field(default_factory=lambda: Limits())
+    keep_failed: Duration | None = None  # how long a failed run keeps its machines, for debugging
     expected_duration: Duration | None = None
     deadline: Annotated[Text, parsed_by(lambda text: units.moment(text, datetime.now(UTC)))] | None = None
 

@@ -1,0 +1,1 @@
+"""A cluster is a named run that keeps its nodes and takes further commands."""

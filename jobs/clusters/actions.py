@@ -1,0 +1,192 @@
+"""What a user can do with a cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from django.db.models import Max
+from django.utils import timezone
+
+from accounts.access import require_member
+from accounts.models import User, audit
+from jobs import submission as submitting
+from jobs.clusters import commands, power
+from jobs.models import Cluster, Command, CommandState, EndReason, Kind, Phase, Run, State
+from jobs.reconciler.ending import STOP_SECONDS, finish
+from jobs.reconciler.scheduling import wake
+from jobs.states import locked, note
+from jobs.submission import Submission
+from pricing.offers import iso
+from providers.registry import require_sandbox, why_unstoppable
+from skyfare.errors import BadInput, NotFound, Refused
+from skyfare.spec import Task, units
+from skyfare.spec.resources import Autostop
+from skyfare.spec.task import check_name
+
+
+def launch(user: User, name: str, submission: Submission) -> tuple[Run, Command]:
+    """Make the cluster, or run the task on the one that has this name, starting it if it is stopped."""
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise BadInput(f"{name!r} cannot name a cluster. {error}", field="cluster") from None
+    autostop = submission.task.candidates[0].resources.autostop
+    run = Run.objects.filter(name=name).first()
+    if run is None or (run.ended and run.kind == Kind.CLUSTER):
+        run = submitting.submit(user, replace(submission, kind=Kind.CLUSTER, name=name, on_create=_begin))
+        return run, run.commands.get(number=1)
+    if run.kind != Kind.CLUSTER or not (user.is_admin or run.team.members.filter(pk=user.pk).exists()):
+        raise Refused(f"The name {name} is taken. Choose another.", field="cluster")
+    if autostop:
+        set_autostop(user, run, autostop)
+    command = _add(user, run, submission, prepares=True)
+    return start(user, run), command
+
+
+def _begin(run: Run) -> None:
+    autostop = run.task.candidates[0].resources.autostop
+    Cluster.objects.create(run=run, **_autostop_fields(autostop or Autostop(idle_minutes=-1)))
+
+
+def execute(user: User, run: Run, submission: Submission) -> Command:
+    """As in SkyPilot, this syncs the workdir and runs `run`, leaving out `setup` and the mounts."""
+    task = submission.task.overridden(setup=None, file_mounts=None, dataset=None)
+    if not task.run:
+        raise BadInput("run: There is nothing to run. Give a command, or a task with `run`.", field="run")
+    return _add(user, run, replace(submission, task=task), prepares=False)
+
+
+def _add(user: User, run: Run, submission: Submission, prepares: bool) -> Command:
+    _require_cluster(user, run, "run commands on")
+    if run.simulated:
+        require_sandbox(user)
+    submission = replace(submission, task=submission.task.overridden(team=run.team.name), sandbox=run.simulated)
+    _require_fit(run, submission.task)
+    submission, mounts = submitting.prepare(user, replace(submission, cloud=submitting.CHEAPEST), routed=False)
+    with _changing(run) as run:
+        key = submission.idempotency_key
+        if key and (earlier := run.commands.filter(idempotency_key=key).first()):
+            return earlier
+        if run.state == State.STOPPING or (run.state == State.STOPPED and not prepares):
+            raise Refused(f"{run} is {run.state}. Start it with `skyfare start {run}`.")
+        number = run.commands.aggregate(last=Max("number"))["last"] + 1
+        command = submitting.add_command(user, run, submission, mounts, number=number, prepares=prepares)
+        audit(user, "cluster.exec", run, job=number)
+    return command
+
+
+def _require_fit(run: Run, task: Task) -> None:
+    attempt = run.attempts.filter(phase=Phase.LIVE).select_related("offer").first()
+    if task.num_nodes > run.task.num_nodes:
+        raise Refused(f"The task needs {task.num_nodes} nodes, and {run} has {run.task.num_nodes}.", field="num_nodes")
+    if attempt and commands.gpus_needed(task, attempt.offer) is None:
+        has = f"{attempt.offer.accelerator}:{attempt.offer.count}" if attempt.offer.count else "no GPU"
+        raise Refused(
+            f"{run} has {has}, which is not what the task asks for. Change --gpus, or launch another cluster.",
+            field="resources.accelerators",
+        )
+
+
+def cancel_commands(user: User, run: Run, numbers: list[int], everything: bool) -> list[Command]:
+    """With no numbers, the newest that is under way."""
+    _require_cluster(user, run, "cancel jobs on")
+    with locked(run.pk) as run:
+        chosen = run.commands.filter(number__in=numbers) if numbers else run.commands.filter(ended_at=None)
+        if unknown := set(numbers) - {each.number for each in chosen}:
+            raise NotFound(f"{run} has no job {min(unknown)}. `skyfare queue {run}` lists them.", code="no_such_run")
+        found = list(chosen) if numbers or everything else list(chosen)[-1:]
+        for command in found:
+            if not command.ended_at:
+                commands.end(command, CommandState.CANCELLED, f"Cancelled by {user}.")
+        wake(run)
+    return found
+
+
+def stop(user: User, run: Run) -> Run:
+    _require_cluster(user, run, "stop")
+    with _changing(run) as run:
+        if run.state not in (State.STOPPING, State.STOPPED):
+            _require_stoppable(run)
+            if run.state not in (State.IDLE, State.RUNNING):
+                raise Refused(f"{run} is {run.state}. Stop it once it is up, or end it with `skyfare down {run}`.")
+            power.begin_stop(run, f"Stopping, as {user} asked.")
+            audit(user, "cluster.stop", run)
+    return run
+
+
+def start(user: User, run: Run) -> Run:
+    _require_cluster(user, run, "start")
+    if run.simulated:
+        require_sandbox(user)
+    with _changing(run) as run:
+        if run.state == State.STOPPING:
+            raise Refused(f"{run} is still stopping. Start it once it has stopped.")
+        if run.state == State.STOPPED:
+            power.begin_start(run, f"Starting, as {user} asked.")
+            audit(user, "cluster.start", run)
+    return run
+
+
+def down(user: User, run: Run) -> Run:
+    _require_cluster(user, run, "take down")
+    with locked(run.pk) as run:
+        if not run.ended:
+            take_down(run, f"Taken down by {user}.")
+            audit(user, "cluster.down", run)
+    return run
+
+
+def take_down(run: Run, reason: str) -> None:
+    for command in run.commands.filter(ended_at=None):
+        commands.end(command, CommandState.CANCELLED, reason)
+    finish(run, State.SUCCEEDED, reason, why=EndReason.DOWN, grace=STOP_SECONDS)
+
+
+def set_autostop(user: User, run: Run, autostop: Autostop) -> Run:
+    _require_cluster(user, run, "set autostop on")
+    with _changing(run) as run:
+        if autostop.stops:
+            _require_stoppable(run)
+        Cluster.objects.filter(run=run).update(**_autostop_fields(autostop), busy_at=timezone.now())
+        after = f"{'go down' if autostop.down else 'stop'} after {units.spoken(autostop.idle_minutes * 60)} idle"
+        note(run, f"{user} set the cluster to {after}." if autostop.idle_minutes >= 0 else f"{user} ended autostop.")
+    return run
+
+
+def _autostop_fields(autostop: Autostop) -> dict[str, Any]:
+    minutes = autostop.idle_minutes if autostop.idle_minutes >= 0 else None
+    return {"idle_minutes": minutes, "autodown": autostop.down, "wait_for": autostop.wait_for}
+
+
+def _require_stoppable(run: Run) -> None:
+    for attempt in run.attempts.filter(phase=Phase.LIVE).select_related("offer"):
+        if why := why_unstoppable(attempt.offer.provider, attempt.offer.market):
+            raise Refused(f"{why} Use `skyfare down {run}`, or `skyfare autostop {run} --down`.", code="cannot_stop")
+
+
+def _require_cluster(user: User, run: Run, doing: str) -> None:
+    if run.kind != Kind.CLUSTER:
+        raise BadInput(f"{run} is not a cluster. Make one with `skyfare launch -c NAME`.", code="not_a_cluster")
+    require_member(user, run.team, f"{doing} this cluster")
+
+
+@contextmanager
+def _changing(run: Run) -> Iterator[Run]:
+    with locked(run.pk) as run:
+        if run.ended:
+            raise Refused(f"{run} is down. Launch it again with `skyfare launch -c {run}`.")
+        yield run
+        wake(run)
+
+
+def command_json(command: Command) -> dict[str, Any]:
+    return {
+        "id": command.number,
+        "name": command.document.get("name"),
+        "state": command.state,
+        "exit_code": command.exit_code,
+        "command": command.document.get("run"),
+        "created_at": iso(command.created_at),
+        "ended_at": iso(command.ended_at),
+    }

@@ -1,0 +1,82 @@
+"""Stopping and starting a cluster's machines. Their disks stay, and are all that accrues meanwhile."""
+
+from django.utils import timezone
+
+from jobs.accrual import accrue
+from jobs.clusters import commands
+from jobs.models import Attempt, Cluster, CommandState, EndReason, Execution, Phase, Power, Run, Stage, State
+from jobs.reconciler import choosing
+from jobs.reconciler.ending import finish, leave
+from jobs.reconciler.launching import look_seconds
+from jobs.reconciler.saving import Turn, call_again
+from jobs.reconciler.scheduling import wake, wake_cloud
+from jobs.states import move
+from providers.base import Provider
+from providers.errors import BadRequest, NoCapacity, NoQuota
+
+
+def begin_stop(run: Run, reason: str) -> None:
+    for command in run.commands.filter(ended_at=None):
+        commands.end(command, CommandState.CANCELLED, reason)
+    Cluster.objects.filter(run=run).update(stop_asked_at=timezone.now())
+    move(run, State.STOPPING, reason)
+
+
+def switch_off(attempt: Attempt) -> None:
+    attempt.power = Power.STOPPING
+    attempt.save(update_fields=["power"])
+    left = Execution.objects.filter(node__attempt=attempt, stage__lt=Stage.EXITED)
+    left.update(stage=Stage.EXITED, interrupted=True, exited_at=timezone.now())
+    wake_cloud(attempt)
+
+
+def begin_start(run: Run, reason: str) -> None:
+    attempt = run.attempts.get(phase=Phase.LIVE)
+    choosing.admit(run, attempt.offer.price_per_hour * attempt.num_nodes)
+    attempt.power = Power.STARTING
+    attempt.save(update_fields=["power"])
+    wake_cloud(attempt)
+    move(run, State.STARTING, reason)
+
+
+def tend(turn: Turn, provider: Provider) -> None:
+    """The cloud's side. Both calls may be repeated, so a lost reply is settled by making them again."""
+    group, wanted, refusal = turn.attempt.group, turn.attempt.power, None
+    try:
+        if wanted == Power.STOPPING:
+            provider.stop(group)
+        elif wanted == Power.STARTING:
+            provider.start(group)
+    except (BadRequest, NoCapacity, NoQuota) as error:
+        refusal = error
+    states = [machine.state for machine in provider.machines(group)]
+    with turn.saving() as (run, attempt):
+        call_again(attempt, None if wanted == Power.STOPPED else look_seconds(attempt))
+        if attempt.phase != Phase.LIVE or attempt.power != wanted:
+            return
+        accrue(attempt, timezone.now())
+        if len(states) < attempt.num_nodes or {"gone", "terminating"} & set(states):
+            _lost(run, attempt)
+        elif refusal and wanted == Power.STARTING:
+            attempt.power = Power.STOPPING  # some of its machines may have started
+            move(run, State.STOPPING, f"{attempt.place} would not start the cluster. Try again later: {refusal}")
+        elif refusal:
+            attempt.power = Power.ON
+            Cluster.objects.filter(run=run).update(idle_minutes=None)
+            move(run, State.IDLE, f"{attempt.place} would not stop the cluster, which still costs money: {refusal}")
+        elif wanted == Power.STOPPING and set(states) == {"stopped"}:
+            attempt.power, attempt.due_at = Power.STOPPED, None
+            attempt.nodes.update(silent_at=None, agent_id="")
+            move(run, State.STOPPED, "Stopped. Only its disks cost money.")
+        elif wanted == Power.STARTING and set(states) <= {"pending", "running"}:
+            attempt.power, attempt.silent_since = Power.ON, None
+            commands.replay(run, mounts_only=True)
+        wake(run)
+
+
+def _lost(run: Run, attempt: Attempt) -> None:
+    why = f"A machine on {attempt.place} is gone."
+    if run.state == State.STARTING:
+        leave(run, attempt, EndReason.LOST, why)
+    else:
+        finish(run, State.FAILED, f"{why} Launch the cluster again.", why=EndReason.LOST)

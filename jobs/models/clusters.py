@@ -1,0 +1,15 @@
+from django.db import models
+
+from jobs.models.runs import Run
+
+
+class Cluster(models.Model):
+    """What a run needs besides, to keep its nodes and take further commands."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="cluster")
+    idle_minutes = models.FloatField(null=True)  # autostop
+    autodown = models.BooleanField(default=False)
+    wait_for = models.CharField(max_length=12, default="jobs_and_ssh")
+    busy_at = models.DateTimeField(null=True)  # autostop counts from here
+    ssh_at = models.DateTimeField(null=True)  # when an SSH session was last seen open
+    stop_asked_at = models.DateTimeField(null=True)

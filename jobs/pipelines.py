@@ -1,0 +1,51 @@
+"""A pipeline is a chain of runs, each routed and costed by itself once the one before it has succeeded."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from accounts.fields import money_text
+from accounts.models import User
+from jobs import submission as submitting
+from jobs.models import Run
+from jobs.submission import Submission
+
+SUMMED = ("accrued", "billed", "unbilled", "total", "effective")
+
+
+def submit(user: User, name: str | None, stages: Sequence[Submission], key: str | None) -> Run:
+    """All of the stages or none. Returns the first."""
+    if key and (earlier := Run.objects.filter(user=user, idempotency_key=key).first()):
+        return earlier
+    prepared = [submitting.prepare(user, stage) for stage in stages]
+    pipeline = f"{name or 'pipeline'}-{timezone.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    runs: list[Run] = []
+    with transaction.atomic():
+        for stage, mounts in prepared:
+            stage = replace(stage, pipeline=pipeline, after=runs[-1] if runs else None, idempotency_key=key)
+            runs.append(submitting.create(user, stage, mounts))
+            key = None
+    return runs[0]
+
+
+def current(stages: Sequence[Run]) -> Run:
+    """The stage that speaks for the pipeline."""
+    return next((stage for stage in stages if stage.state != "succeeded"), stages[-1])
+
+
+def whole(name: str, stages: list[dict[str, Any]]) -> dict[str, Any]:
+    """The stages' JSON as that of one run."""
+    now = next((stage for stage in stages if stage["state"] != "succeeded"), stages[-1])
+    costs = [stage["cost"] for stage in stages if stage["attempts"]]
+    cost = {**now["cost"], "per_gpu_hour": None}
+    for key in cost.keys() & SUMMED:
+        amounts = [Decimal(each[key]) for each in costs if each[key] is not None]
+        addable = amounts and (key == "accrued" or len({each["currency"] for each in costs}) == 1)
+        cost[key] = money_text(sum(amounts, Decimal(0))) if addable else None if costs else cost[key]
+    attempts = [attempt for stage in stages for attempt in stage["attempts"]]
+    return {**now, "name": name, "kind": "pipeline", "attempts": attempts, "cost": cost, "stages": stages}
