@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from skyfare.api import get as get
     from skyfare.api import launch as launch
     from skyfare.api import offers as offers
+    from skyfare.api import pipeline as pipeline
     from skyfare.api import quote as quote
     from skyfare.api import runs as runs
+    from skyfare.api import sweep as sweep
     from skyfare.errors import SkyfareError as SkyfareError
     from skyfare.spec import Resources as Resources
     from skyfare.spec import Task as Task
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from skyfare.spend import set_budget as set_budget
 
 _MODULES = {
-    **dict.fromkeys(("Run", "costs", "get", "launch", "offers", "quote", "runs"), "api"),
+    **dict.fromkeys(("Run", "costs", "get", "launch", "offers", "pipeline", "quote", "runs", "sweep"), "api"),
     **dict.fromkeys(("Resources", "Task"), "spec"),
     **dict.fromkeys(("import_bills", "list_bills", "list_budgets", "relabel", "set_budget"), "spend"),
     "SkyfareError": "errors",

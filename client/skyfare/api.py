@@ -6,7 +6,7 @@ import codecs
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote as escape
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from skyfare.spec import Task
 
 ENDED = ("succeeded", "failed", "cancelled")
+UNDER_WAY = ["queued", "waiting", "provisioning", "starting", "running", "migrating", "idle", "stopping", "stopped"]
 _PATIENCE = 300  # a server that restarts does not end a wait
 _SETTLE_SECONDS = 15
 
@@ -47,39 +48,51 @@ class Run:
     def attempts(self) -> list[dict[str, Any]]:
         return self.refresh().json["attempts"]
 
-    def wait(self, timeout: float | None = None) -> Run:
-        """Until the run has ended, and briefly for its machines to go. Raises TimeoutError if it has not ended."""
+    def wait(self, timeout: float | None = None, on_change: Callable[[str], None] | None = None) -> Run:
+        """Until the run has ended, and briefly for its machines to go. Raises TimeoutError if it has not ended.
+
+        `on_change` is told each new reason for the run's state.
+        """
         give_up = float("inf") if timeout is None else time.monotonic() + timeout
-        settle, pause = float("inf"), 0.05
+        settle, pause, reason = float("inf"), 0.05, ""
         while True:
             server = connection.server(min(_PATIENCE, max(0, round(give_up - time.monotonic(), 0))))
             self.json = server.call("GET", connection.API + self._path)
             ended, now = self.json["state"] in ENDED, time.monotonic()
+            if on_change and not ended and reason != self.json["reason"]:
+                on_change(reason := self.json["reason"])
             settle = min(settle, now + _SETTLE_SECONDS) if ended else float("inf")
-            if ended and (now >= min(settle, give_up) or all(each["ended_at"] for each in self.json["attempts"])):
+            gone = all(each["ended_at"] or each["kept_until"] for each in self.json["attempts"])
+            if ended and (gone or now >= min(settle, give_up)):
                 return self
             if now >= give_up:
                 raise TimeoutError(f"{self.name} is still {self.json['state']}")
             pause = min(pause * 1.1, 0.1 if ended else 2)
             time.sleep(min(pause, give_up - now))
 
-    def logs(self, command: int | None = None) -> str:
-        """The log so far."""
-        return "".join(self._read(False, command, 0))
+    def logs(self, command: int | None = None, *, tail: int = 0) -> str:
+        """The log so far, or its last `tail` lines. `command` is one of a cluster's jobs."""
+        return "".join(self._read(False, command, tail))
 
-    def follow(self, command: int | None = None) -> Iterator[str]:
+    def follow(self, command: int | None = None, *, tail: int = 0) -> Iterator[str]:
         """The log, piece by piece as it is written, until the run ends."""
-        return self._read(True, command, 0)
+        return self._read(True, command, tail)
 
-    def _read(self, follow: bool, command: int | None, offset: int) -> Iterator[str]:
+    def _read(self, follow: bool, command: int | None, tail: int) -> Iterator[str]:
+        if "stages" in self.json:
+            for stage in self.json["stages"]:
+                yield from Run(stage)._read(follow, command, tail)
+            return
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         server, path = connection.server(_PATIENCE * follow), f"{connection.API}{self._path}logs/"
+        offset = -(2**20) if tail > 0 else 0
         while True:
             reply = server.send("GET", path, offset=offset, wait=30 * follow, command=command)
             if reply.status == 200:
+                body = b"".join(reply.body.splitlines(keepends=True)[-tail:]) if offset < 0 else reply.body
                 offset = int(reply.headers["Log-Offset"])
                 done = reply.headers["Log-Complete"] == "1" if follow else offset >= int(reply.headers["Log-Size"])
-                if text := decoder.decode(reply.body, done):
+                if text := decoder.decode(body, done):
                     yield text
                 if done:
                     return
@@ -87,6 +100,16 @@ class Run:
     def quote(self) -> dict[str, Any]:
         """The offers at the router's latest decision, best first, with its reasons."""
         return connection.get(f"{self._path}quote/")
+
+    def history(self) -> list[dict[str, Any]]:
+        """Each change of state, with its reason."""
+        return connection.get(f"{self._path}events/")
+
+    def exec(self, task: Task) -> Run:
+        """Queue a task on a cluster. `json["job"]["id"]` is then the `command` to give `logs` and `follow`."""
+        body = submission(task.overridden(file_mounts=None), None, False, quoted=False)
+        self.json = connection.post(f"clusters/{escape(self.name, safe='')}/jobs/", body, **_once())
+        return self
 
     def cancel(self) -> Run:
         self.json = connection.post(f"{self._path}cancel/")
@@ -108,13 +131,37 @@ class Run:
         return download(f"{self._path}results/", Path(folder or self.name).expanduser(), say)
 
 
-def quote(task: Task, *, cloud: str | None = None, sandbox: bool = False) -> dict[str, Any]:
+def quote(task: Task, *, cloud: str | None = None, sandbox: bool = False, kind: str = "job") -> dict[str, Any]:
     """What `launch` would do now. `cloud` is "cheapest" or a cloud's name."""
-    return connection.post("quotes/", {"task": task.to_document(), "cloud": cloud, "sandbox": sandbox})
+    return connection.post("quotes/", {"task": task.to_document(), "cloud": cloud, "sandbox": sandbox, "kind": kind})
 
 
-def launch(task: Task, *, cloud: str | None = None, sandbox: bool = False) -> Run:
-    """Submit a task, and return at once."""
+def launch(task: Task, *, cloud: str | None = None, sandbox: bool = False, cluster: str | None = None) -> Run:
+    """Submit a task, and return at once. With `cluster`, its machines stay under that name until it is cancelled."""
+    if cluster:
+        body = {**submission(task, cloud, sandbox, quoted=False), "name": cluster}
+        return Run(connection.post("clusters/", body, **_once()))
+    return Run(connection.post("runs/", submission(task, cloud, sandbox), **_once()))
+
+
+def pipeline(tasks: Sequence[Task], *, name: str | None = None, cloud: str | None = None, sandbox: bool = False) -> Run:
+    """Submit tasks to run in order. The handle stands for all of them, and `json["stages"]` has each."""
+    stages = [submission(task, cloud, sandbox) for task in tasks]
+    return Run(connection.post("pipelines/", {"name": name, "stages": stages}, **_once()))
+
+
+def sweep(
+    task: Task, changes: Iterable[dict[str, Any]], *, experiment: str, cloud: str | None = None, sandbox: bool = False
+) -> list[Run]:
+    """One run for each set of changes, as `Task.overridden` takes them. All are checked before any is submitted."""
+    tasks = [task.overridden(**change, experiment=experiment) for change in changes]
+    for each in tasks:
+        quote(each, cloud=cloud, sandbox=sandbox)
+    return [Run(connection.post("runs/", submission(each, cloud, sandbox, quoted=False), **_once())) for each in tasks]
+
+
+def submission(task: Task, cloud: str | None, sandbox: bool, quoted: bool = True) -> dict[str, Any]:
+    """The body of a request that submits the task, once its local files are uploaded. Not part of the public API."""
     from skyfare.spec import review
     from skyfare.uploads import upload
 
@@ -122,9 +169,14 @@ def launch(task: Task, *, cloud: str | None = None, sandbox: bool = False) -> Ru
         raise problem
     body: dict[str, Any] = {"task": task.to_document(), "cloud": cloud, "sandbox": sandbox}
     if any(review.local_sources(task)):
-        quote(task, cloud=cloud, sandbox=sandbox)  # so that nothing is uploaded for a task that will be refused
+        if quoted:
+            quote(task, cloud=cloud, sandbox=sandbox)  # so that nothing is uploaded for a task that will be refused
         body["upload"] = upload(task)
-    return Run(connection.post("runs/", body, **{"Idempotency-Key": os.urandom(16).hex()}))
+    return body
+
+
+def _once() -> dict[str, str]:
+    return {"Idempotency-Key": os.urandom(16).hex()}
 
 
 def get(name: str) -> Run:

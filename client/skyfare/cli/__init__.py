@@ -22,6 +22,22 @@ COMMANDS = {
     "cancel": ("runs:cancel", "cancel a run"),
     "retry": ("runs:retry", "take an ended run on from its checkpoint"),
     "download": ("download:download", "fetch a run's last checkpoint and outputs"),
+    "jobs": ("jobs:jobs", "launch, list, follow or cancel managed jobs and pipelines"),
+    "exec": ("clusters:execute", "queue a job on a cluster made by `launch -c`"),
+    "queue": ("clusters:queue", "list a cluster's jobs"),
+    "stop": ("clusters:stop", "stop a cluster, keeping its disks"),
+    "start": ("clusters:start", "start a stopped cluster"),
+    "down": ("clusters:down", "take a cluster down"),
+    "autostop": ("clusters:autostop", "stop a cluster once it is idle"),
+    "ssh": ("ssh:ssh", "open a shell on a node, through the server"),
+    "ssh-config": ("ssh:config", "let scp, rsync and editors reach a node"),
+    "ssh-proxy": ("ssh:proxy", "the ProxyCommand that those two use"),
+    "serve": ("serve:serve", "run a service on replicas behind one address"),
+    "show-gpus": ("skypilot:show_gpus", "list GPUs and their prices"),
+    "gpus": ("skypilot:gpus", "the same, as `gpus list`"),
+    "api": ("skypilot:api_server", "start or stop the local server, or log in to another"),
+    "completion": ("editors:completion", "print a shell's completion script"),
+    "schema": ("editors:schema", "print the task file's JSON Schema"),
     "offers": ("offers:offers", "list current prices"),
     "cost-report": ("costs:cost_report", "show spend, billed and still accrued"),
     "relabel": ("costs:relabel", "move a run's cost to another team, experiment or model family"),
@@ -37,6 +53,7 @@ COMMANDS = {
     "bench": ("bench:bench", "run a benchmark"),
     "sandbox": ("sandbox:sandbox", "work the simulated clouds"),
 }
+INTERMIXED = ("launch", "exec", "logs", "cancel")
 
 
 class Parser(argparse.ArgumentParser):
@@ -47,6 +64,9 @@ class Parser(argparse.ArgumentParser):
 def main(argv: list[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     own = words.index("--") if "--" in words else len(words)
+    for at in range(own - 1):
+        if words[at] in ("-o", "--output") and words[at + 1] == "json":  # as SkyPilot spells it
+            words[at : at + 2] = ["--json"] * 2
     output.as_json = "--json" in words[:own]
     words[:own] = [word for word in words[:own] if word != "--json"]
     try:
@@ -77,7 +97,9 @@ def _dispatch(words: list[str]) -> int | None:
 
         hint = "".join(f" Did you mean `{name}`?" for name in difflib.get_close_matches(words[0], COMMANDS, 1))
         raise BadInput(f"There is no command {words[0]}.{hint or ' See `skyfare --help`.'}", code="usage")
-    asked = parser_for(words[0]).parse_args(words[1:])
+    parser = parser_for(words[0])
+    # `exec CLUSTER --gpus 1 COMMAND` has flags among its words, which argparse takes only when asked to.
+    asked = (parser.parse_intermixed_args if words[0] in INTERMIXED else parser.parse_args)(words[1:])
     return asked.act(asked)
 
 

@@ -5,21 +5,27 @@ from contextlib import contextmanager
 from typing import Any
 
 from skyfare import api
-from skyfare.cli import output, runs
+from skyfare.cli import clusters, output, runs
 from skyfare.cli.quotes import price, quote_text, selected
 from skyfare.cli.tasks import add_task_flags, read_tasks
-from skyfare.errors import BadInput
+from skyfare.errors import BadInput, NotFound
 from skyfare.spec import Task, review
 from skyfare.spec.files import TaskFile
 
 
 def launch(parser: ArgumentParser) -> None:
-    add_launch_flags(parser)
+    add_launch_flags(parser, nargs="*")
+    group = parser.add_argument_group("clusters")
+    group.add_argument("-c", "--cluster", metavar="NAME", help="keep the machines under this name, or reuse them")
+    group.add_argument("-i", "--idle-minutes-to-autostop", type=float, dest="idle", metavar="MINUTES")
+    group.add_argument("--down", action="store_true", help="when idle, take it down rather than stop it")
+    group.add_argument("--no-setup", "--fast", action="store_true", help="skip `setup` on a cluster that exists")
+    group.add_argument("-r", "--retry-until-up", action="store_true", help="always so")
     parser.set_defaults(act=_launch)
 
 
-def add_launch_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("file", nargs="+", help="a task file, or a command to run")
+def add_launch_flags(parser: ArgumentParser, nargs: str = "+") -> None:
+    parser.add_argument("file", nargs=nargs, help="a task file, or a command to run")
     parser.add_argument("--cloud", metavar="cheapest|NAME", help="in place of any cloud that the file names")
     parser.add_argument(
         "--sandbox", action="store_true", help="use the simulated clouds, even with real ones connected"
@@ -47,27 +53,59 @@ def check_locally(task: Task, asked: Namespace) -> None:
             raise problem
 
 
-def confirm(quote: dict[str, Any], asked: Namespace) -> None:
+def confirm(quote: dict[str, Any], asked: Namespace, what: str = "the whole job") -> None:
     output.say(quote_text(quote))
     choice = selected(quote)
-    question = f"Launch at {price(choice)} for the whole job?" if choice else "No offer fits now. Submit it anyway?"
+    question = f"Launch at {price(choice)} for {what}?" if choice else "No offer fits now. Submit it anyway?"
     output.confirm(question, asked.yes)
 
 
-def _launch(asked: Namespace) -> int | None:
+def _launch(asked: Namespace) -> int:
+    if not (asked.file or asked.cluster or asked.dry_run):
+        raise BadInput("Give a task file or a command to run. See `skyfare launch --help`.", code="usage")
     file = read_tasks(asked, asked.file)
-    task, where = file.only_task(), {"cloud": asked.cloud, "sandbox": asked.sandbox}
-    asking = not (asked.yes or output.as_json) and sys.stdin.isatty()
+    task = file.only_task()
+    if asked.cluster and (asked.idle is not None or asked.down):
+        task = task.overridden(resources={"autostop": {"idle_minutes": asked.idle or 0, "down": asked.down}})
+    existing = asked.cluster and _is_up(asked.cluster)
+    file.tasks = [task.overridden(setup=None) if existing and asked.no_setup else task]
+    if not asked.cluster or asked.dry_run:
+        return launch_file(file, asked)
     with blaming(file):
         check_locally(task, asked)
-        if asked.dry_run:
-            quote = api.quote(task, **where)
-            output.show(quote, quote_text(quote) + ("" if selected(quote) else f"\n{quote['reason']}"))
-            return 0
-        if asking:
-            confirm(api.quote(task, **where), asked)
-        run = api.launch(task, **where)
-    announce(run, quoted=asking)
+        if not existing:
+            confirm(
+                api.quote(task, cloud=asked.cloud, sandbox=asked.sandbox, kind="cluster"), asked, "the whole cluster"
+            )
+        run = api.launch(file.tasks[0], cloud=asked.cloud, sandbox=asked.sandbox, cluster=asked.cluster)
+    return clusters.follow_job(run.json, asked.detach)
+
+
+def _is_up(name: str) -> bool:
+    try:
+        return api.get(name).json["ended_at"] is None
+    except NotFound:
+        return False
+
+
+def launch_file(file: TaskFile, asked: Namespace) -> int:
+    """Its one task, or its pipeline."""
+    where = {"cloud": asked.cloud, "sandbox": asked.sandbox}
+    quoting = asked.dry_run or (not (asked.yes or output.as_json) and sys.stdin.isatty())
+    quotes = []
+    for index, task in enumerate(file.tasks):
+        with blaming(file, index):
+            check_locally(task, asked)
+            quotes += [api.quote(task, **where)] if quoting or len(file.tasks) > 1 else []
+    if asked.dry_run:
+        texts = [quote_text(quote) + ("" if selected(quote) else f"\n{quote['reason']}") for quote in quotes]
+        output.show({**quotes[0], **({"stages": quotes} if quotes[1:] else {})}, "\n".join(texts))
+        return 0
+    for number, quote in enumerate(quotes if quoting else [], 1):
+        confirm(quote, asked, f"all of stage {number}" if quotes[1:] else "the whole job")
+    with blaming(file):
+        run = api.pipeline(file.tasks, name=file.name, **where) if quotes[1:] else api.launch(file.tasks[0], **where)
+    announce(run, quoted=quoting)
     if not asked.detach:
         return runs.attach(run)
     output.show(run.json, "")

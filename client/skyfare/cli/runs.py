@@ -1,8 +1,9 @@
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
 from typing import Any
 
-from skyfare import api
+from skyfare import api, connection
 from skyfare.cli import output
 from skyfare.cli.activity import activity_lines
 from skyfare.cli.output import dollars, span, table
@@ -16,6 +17,7 @@ def status(parser: ArgumentParser) -> None:
     parser.add_argument("-a", "--all", action="store_true", help="every run, and not just the newest 100")
     for name in ("state", "team", "experiment", "model-family"):
         parser.add_argument(f"--{name}", help="only these runs")
+    parser.add_argument("-r", "--refresh", "-u", "--all-users", action="store_true", help="always so")
     parser.set_defaults(act=_status)
 
 
@@ -46,13 +48,22 @@ def show_runs(runs: list[dict[str, Any]]) -> None:
     if output.as_json or not runs:
         return output.show(runs, "No runs. Start one with `skyfare launch task.yaml`.")
     rows = [
-        (run["name"], run["state"], _where(run), run["team"], span(run["created_at"], run["ended_at"]), _accrued(run))
+        (
+            run["id"],
+            run["name"],
+            run["kind"],
+            run["state"],
+            where(run),
+            run["team"],
+            span(run["created_at"], run["ended_at"]),
+            _accrued(run),
+        )
         for run in runs
     ]
-    return output.show(runs, table(("NAME", "STATE", "WHERE", "TEAM", "TIME", "ACCRUED"), rows))
+    return output.show(runs, table(("ID", "NAME", "KIND", "STATE", "WHERE", "TEAM", "TIME", "ACCRUED"), rows))
 
 
-def _where(run: dict[str, Any]) -> str | None:
+def where(run: dict[str, Any]) -> str | None:
     return "{provider} {zone} ({market})".format(**run["attempts"][-1]) if run["attempts"] else None
 
 
@@ -100,18 +111,40 @@ def print_log(pieces: Any) -> None:
 
 def logs(parser: ArgumentParser) -> None:
     parser.add_argument("run")
-    parser.add_argument("--no-follow", dest="follow", action="store_false", help="print what there is, and stop")
-    parser.set_defaults(act=_logs)
+    parser.add_argument("job", nargs="?", type=int, help="on a cluster; default: the newest")
+    add_log_flags(parser)
+    parser.set_defaults(act=lambda asked: show_log(api.get(asked.run), asked.job, asked))
 
 
-def _logs(asked: Namespace) -> int:
-    run = api.get(asked.run)
-    pieces = run.follow() if asked.follow else [run.logs()]
-    if output.as_json:
-        output.show("".join(pieces), "")
-    else:
-        print_log(pieces)
-    return EXIT_STATUS.get(run.state, 0) if asked.follow else 0
+def add_log_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--follow", action=BooleanOptionalAction, default=True, help="until the job ends")
+    parser.add_argument("--tail", type=int, default=0, metavar="LINES", help="begin this far from the end")
+    parser.add_argument("--status", action="store_true", help="only give the job's exit status")
+    parser.add_argument("-s", "--sync-down", action="store_true", help="save it as NAME.log")
+
+
+def show_log(run: api.Run, job: int | None, asked: Namespace) -> int:
+    from skyfare.cli.clusters import job_of
+
+    if run.json["kind"] == "cluster":
+        job = job_of(run.name, job)["id"]
+    if asked.sync_down:
+        path = Path(f"{run.name}{f'-{job}' if job else ''}.log").absolute()
+        path.write_text(run.logs(job), "utf-8")
+        output.show({"file": str(path)}, f"Saved {path}.")
+        return 0
+    if not asked.status:
+        pieces = run.follow(job, tail=asked.tail) if asked.follow else [run.logs(job, tail=asked.tail)]
+        if output.as_json:
+            output.show("".join(pieces), "")
+        else:
+            print_log(pieces)
+        if not asked.follow:
+            return 0
+    found = job_of(run.name, job) if run.json["kind"] == "cluster" else run.refresh().json
+    if asked.status:
+        output.show(found, found["state"])
+    return EXIT_STATUS.get(found["state"], UNFINISHED)
 
 
 def wait(parser: ArgumentParser) -> None:
@@ -123,7 +156,7 @@ def wait(parser: ArgumentParser) -> None:
 def _wait(asked: Namespace) -> int:
     run = api.get(asked.run)
     try:
-        run.wait(asked.timeout)
+        run.wait(asked.timeout, output.warn if sys.stderr.isatty() else None)
     except TimeoutError:
         output.warn(f"{run.name} has not ended yet.")
     show_run(run.json)
@@ -132,8 +165,19 @@ def _wait(asked: Namespace) -> int:
 
 def cancel(parser: ArgumentParser) -> None:
     parser.add_argument("run")
-    parser.add_argument("-y", "--yes", action="store_true", help="accepted for SkyPilot's sake; nothing is asked")
-    parser.set_defaults(act=lambda asked: show_run(api.get(asked.run).cancel().wait(12).json))
+    parser.add_argument("jobs", nargs="*", type=int, metavar="job", help="on a cluster; default: the newest under way")
+    parser.add_argument("-a", "--all", action="store_true", help="all of a cluster's jobs")
+    parser.add_argument("-y", "--yes", action="store_true", help="nothing is asked")
+    parser.set_defaults(act=_cancel)
+
+
+def _cancel(asked: Namespace) -> None:
+    run = api.get(asked.run)
+    if run.json["kind"] != "cluster" and not asked.jobs:
+        return show_run(run.cancel().wait().json)
+    jobs = connection.post(f"clusters/{run.name}/jobs/cancel/", {"ids": asked.jobs, "all": asked.all})
+    text = "\n".join(f"Job {job['id']}: {job['state']}." for job in jobs) or "No job is under way."
+    return output.show({**run.refresh().json, "jobs": jobs}, f"{text} `skyfare down {run.name}` ends the cluster.")
 
 
 def retry(parser: ArgumentParser) -> None:

@@ -31,6 +31,7 @@ TOP_LEVEL = {
     "dataset": "a bucket's URL",
     "fallback": "fail-fast, wait-for-spot, auto-upgrade or an admin's policy",
     "expected-duration": "like 20h",
+    "keep-failed": "keep a failed run's machines this long, like 30m",
     "deadline": "like 30h, or a date and time",
 }
 LIMITS = {"max-price-per-hour": "in USD, for all nodes", "max-cost": "in USD", "max-duration": "like 48h"}

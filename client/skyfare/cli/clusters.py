@@ -1,0 +1,158 @@
+"""SkyPilot's commands for clusters."""
+
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import api, connection
+from skyfare.cli import output, runs
+from skyfare.errors import BadInput, NotFound, SkyfareError
+
+SETTLED = {"stop": ("stopped",), "start": ("idle", "running")}
+
+
+def path(name: str, more: str = "") -> str:
+    return f"clusters/{api.escape(name, safe='')}/{more}"
+
+
+def follow_job(cluster: dict[str, Any], detach: bool) -> int:
+    """`cluster` has the `job` that was just submitted."""
+    run, number = api.Run(cluster), cluster["job"]["id"]
+    output.say(f"Job {number} submitted to {run.name}.")
+    if detach:
+        output.show(cluster, "")
+        return 0
+    try:
+        runs.print_log(piece for piece in run.follow(number) if not output.as_json)
+    except KeyboardInterrupt:
+        output.warn(f"\nDetached. The job goes on: `skyfare logs {run.name} {number}` follows it.")
+    job = job_of(run.name, number)
+    cluster = run.refresh().json
+    up = "" if cluster["ended_at"] else f" {run.name} stays up, and costs money, until `skyfare down {run.name}`."
+    output.show({**cluster, "job": job}, f"Job {number}: {job['state']}.{up}")
+    return runs.EXIT_STATUS.get(job["state"], runs.UNFINISHED)
+
+
+def job_of(name: str, number: int | None) -> dict[str, Any]:
+    """The newest, if no number is given."""
+    for job in connection.get(path(name, "jobs/")):
+        if number in (None, job["id"]):
+            return job
+    raise NotFound(f"{name} has no job {number}. `skyfare queue {name}` lists them.", code="no_such_run")
+
+
+def execute(parser: ArgumentParser) -> None:
+    from skyfare.cli.tasks import add_task_flags
+
+    parser.add_argument("cluster")
+    parser.add_argument("file", nargs="+", help="a task file, or a command to run")
+    parser.add_argument("-d", "--detach", "--detach-run", "--async", action="store_true", help="return once submitted")
+    parser.add_argument("-y", "--yes", action="store_true", help="nothing is asked")
+    add_task_flags(parser)
+    parser.set_defaults(act=_execute)
+
+
+def _execute(asked: Namespace) -> int:
+    from skyfare.cli.launch import blaming
+    from skyfare.cli.tasks import read_tasks
+
+    file = read_tasks(asked, asked.file)
+    with blaming(file):
+        return follow_job(api.get(asked.cluster).exec(file.only_task()).json, asked.detach)
+
+
+def queue(parser: ArgumentParser) -> None:
+    parser.add_argument("clusters", nargs="*", metavar="cluster")
+    parser.add_argument("-s", "--skip-finished", action="store_true")
+    parser.add_argument("-u", "--all-users", action="store_true", help="a team's jobs are always shown")
+    parser.set_defaults(act=_queue)
+
+
+def _queue(asked: Namespace) -> None:
+    jobs = [
+        {**job, "cluster": name}
+        for name in asked.clusters or _existing()
+        for job in connection.get(path(name, "jobs/"))
+        if not (asked.skip_finished and job["ended_at"])
+    ]
+    rows = [
+        (job["cluster"], job["id"], job["name"], job["state"], output.span(job["created_at"], job["ended_at"]))
+        for job in jobs
+    ]
+    output.show(jobs, output.table(("CLUSTER", "ID", "NAME", "STATE", "TIME"), rows) if jobs else "No jobs.")
+
+
+def _existing() -> list[str]:
+    return [run.name for run in api.runs(limit=None, kind="cluster", state=api.UNDER_WAY)]
+
+
+def _add_names(parser: ArgumentParser) -> None:
+    parser.add_argument("clusters", nargs="*", metavar="cluster")
+    parser.add_argument("-a", "--all", action="store_true", help="all of your own")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _chosen(asked: Namespace, doing: str) -> list[str]:
+    if asked.all:
+        names = [run.name for run in api.runs(limit=None, kind="cluster", state=api.UNDER_WAY, mine="true")]
+    elif not (names := asked.clusters):
+        raise BadInput("Name a cluster, or pass --all.")
+    if names:
+        output.confirm(f"{doing} {', '.join(names)}?", asked.yes)
+    return names
+
+
+def _show(asked: Namespace, clusters: list[dict[str, Any]]) -> None:
+    text = "\n".join(f"{each['name']}: {each['state']}. {each['reason']}" for each in clusters)
+    output.show(clusters[0] if len(asked.clusters) == 1 else clusters, text or "No clusters.")
+
+
+def stop(parser: ArgumentParser) -> None:
+    _add_names(parser)
+    parser.set_defaults(act=lambda asked: _switch(asked, "stop"))
+
+
+def start(parser: ArgumentParser) -> None:
+    _add_names(parser)
+    parser.set_defaults(act=lambda asked: _switch(asked, "start"))
+
+
+def _switch(asked: Namespace, action: str) -> None:
+    clusters = [api.Run(connection.post(path(name, f"{action}/"))) for name in _chosen(asked, action.title())]
+    for cluster in clusters:
+        said, pause = "", 0.1
+        while cluster.json["state"] not in (*SETTLED["stop"], *SETTLED["start"], *api.ENDED):
+            if cluster.json["reason"] != said and sys.stderr.isatty():
+                output.warn(said := cluster.json["reason"])
+            time.sleep(pause := min(pause * 1.1, 2))
+            cluster.refresh()
+        if cluster.json["state"] not in SETTLED[action]:
+            history = connection.get(f"runs/{cluster.name}/events/")
+            raise SkyfareError(f"{cluster.name} did not {action}. {' '.join(e['reason'] for e in history[-2:])}")
+    _show(asked, [cluster.json for cluster in clusters])
+
+
+def down(parser: ArgumentParser) -> None:
+    _add_names(parser)
+    parser.add_argument("-p", "--purge", action="store_true", help="not needed: termination is retried until it works")
+    parser.set_defaults(act=_down)
+
+
+def _down(asked: Namespace) -> None:
+    clusters = [api.Run(connection.post(path(name, "down/"))) for name in _chosen(asked, "Take down, disks and all,")]
+    _show(asked, [cluster.wait().json for cluster in clusters])
+
+
+def autostop(parser: ArgumentParser) -> None:
+    _add_names(parser)
+    parser.add_argument("-i", "--idle-minutes", type=float, default=5)
+    parser.add_argument("--down", action="store_true", help="take it down, rather than stop it")
+    parser.add_argument("--wait-for", choices=("jobs_and_ssh", "jobs", "none"), default="jobs_and_ssh")
+    parser.add_argument("--cancel", action="store_true", help="turn autostop off")
+    parser.set_defaults(act=_autostop)
+
+
+def _autostop(asked: Namespace) -> None:
+    body = {"idle_minutes": -1 if asked.cancel else asked.idle_minutes, "down": asked.down, "wait_for": asked.wait_for}
+    _show(asked, [connection.post(path(name, "autostop/"), body) for name in _chosen(asked, "Change autostop on")])

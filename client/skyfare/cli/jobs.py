@@ -1,0 +1,100 @@
+"""SkyPilot's managed jobs. Every Skyfare run is managed, so these differ from the plain commands only in flags."""
+
+import re
+from argparse import ArgumentParser, Namespace
+
+from skyfare import api
+from skyfare.cli import output, runs
+from skyfare.errors import BadInput, NotFound
+
+
+def jobs(parser: ArgumentParser) -> None:
+    from skyfare.cli.launch import add_launch_flags
+
+    commands = parser.add_subparsers(required=True, dest="command")
+    launch = commands.add_parser("launch", help="run a task, or the stages of a pipeline in order")
+    add_launch_flags(launch)
+    launch.add_argument("--num-jobs", type=int, metavar="N", help="N copies, each with its SKYPILOT_JOB_RANK")
+    launch.add_argument("-p", "--pool", help="Skyfare has no pools")
+    launch.set_defaults(act=_launch)
+    queue = commands.add_parser("queue", help="list jobs")
+    queue.add_argument("-s", "--skip-finished", action="store_true")
+    queue.add_argument("-a", "--all", action="store_true", help="every job, and not just the newest 100")
+    queue.add_argument("-u", "--all-users", "-r", "--refresh", action="store_true", help="always so")
+    queue.set_defaults(act=_queue)
+    logs = commands.add_parser("logs", help="follow a job's log")
+    logs.add_argument("job", nargs="?", help="its id or its run's name; default: the newest")
+    logs.add_argument("-n", "--name", help="its task's name")
+    logs.add_argument("--controller", action="store_true", help="its history")
+    runs.add_log_flags(logs)
+    logs.set_defaults(act=_logs)
+    cancel = commands.add_parser("cancel", help="cancel jobs")
+    cancel.add_argument("jobs", nargs="*", metavar="job")
+    cancel.add_argument("-n", "--name", help="their task's name")
+    cancel.add_argument("-a", "--all", action="store_true", help="all of your own")
+    cancel.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    cancel.set_defaults(act=_cancel)
+
+
+def _launch(asked: Namespace) -> int:
+    from skyfare.cli import launch
+    from skyfare.cli.tasks import read_tasks
+
+    if asked.pool:
+        raise BadInput("Skyfare has no worker pools. Leave out --pool, or keep machines warm with a cluster.")
+    file = read_tasks(asked, asked.file)
+    if file.parallel:
+        raise BadInput(f"{file.label}: execution: Skyfare has no job groups. Launch each task by itself.")
+    if asked.num_jobs is None or asked.dry_run:
+        return launch.launch_file(file, asked)
+    task, count = file.only_task(), asked.num_jobs
+    with launch.blaming(file):
+        launch.check_locally(task, asked)
+        output.say(f"Each of {count} jobs:")
+        launch.confirm(api.quote(task, cloud=asked.cloud, sandbox=asked.sandbox), asked)
+        ranks = [{"envs": {"SKYPILOT_JOB_RANK": rank, "SKYPILOT_NUM_JOBS": count}} for rank in range(count)]
+        experiment = task.experiment or task.name or "jobs"
+        launched = api.sweep(task, ranks, experiment=experiment, cloud=asked.cloud, sandbox=asked.sandbox)
+    runs.show_runs([run.json for run in launched])
+    return 0
+
+
+def _queue(asked: Namespace) -> None:
+    found = api.runs(limit=None if asked.all else 100, kind="job", state=api.UNDER_WAY if asked.skip_finished else None)
+    runs.show_runs([run.json for run in found])
+
+
+def _named(name: str | None, **filters: str | list[str]) -> list[str]:
+    """The jobs and pipelines that carry a task's name, newest first."""
+    pattern = rf"{re.escape(name) if name else '.*'}(-\d{{8}}-\d{{6}}(-\w+)?)?"
+    found = [run.json for run in api.runs(limit=None if name or filters else 1, kind="job", **filters)]
+    names = (each for run in found for each in (run["pipeline"], run["name"]) if each and re.fullmatch(pattern, each))
+    return list(dict.fromkeys(names))
+
+
+def _logs(asked: Namespace) -> int:
+    names = [asked.job] if asked.job else _named(asked.name)
+    if not names:
+        raise NotFound(f"There is no job {asked.name or 'yet'}. `skyfare jobs queue` lists them.", code="no_such_run")
+    run = api.get(names[0])
+    if not asked.controller:
+        return runs.show_log(run, None, asked)
+    history = run.history()
+    output.show(history, "\n".join(f"{event['at']}  {event['reason']}" for event in history))
+    return 0
+
+
+def _cancel(asked: Namespace) -> None:
+    if bool(asked.jobs) + bool(asked.name) + asked.all != 1:
+        raise BadInput("Give job ids, --name or --all, and only one of them.")
+    names = asked.jobs or _named(asked.name, state=api.UNDER_WAY, **({"mine": "true"} if asked.all else {}))
+    if asked.name and not names:
+        raise NotFound(f"No job named {asked.name} is under way.", code="no_such_run")
+    chosen = [api.get(name) for name in names]
+    if chosen:
+        output.confirm(f"Cancel {', '.join(run.name for run in chosen)}?", asked.yes)
+    cancelled = [run.wait().json for run in [run.cancel() for run in chosen]]
+    if len(asked.jobs) == 1:
+        runs.show_run(cancelled[0])
+    else:
+        runs.show_runs(cancelled)

@@ -1,0 +1,111 @@
+"""SkyPilot's commands for services."""
+
+import os
+import time
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from skyfare import api, connection
+from skyfare.cli import output, runs
+from skyfare.errors import BadInput, NotFound
+
+
+def serve(parser: ArgumentParser) -> None:
+    from skyfare.cli.launch import add_launch_flags
+
+    commands = parser.add_subparsers(required=True, dest="command")
+    up = commands.add_parser("up", help="start a service")
+    add_launch_flags(up)
+    up.add_argument("--service-name", dest="name", help="the same as -n")
+    up.set_defaults(act=_submit, service=None)
+    update = commands.add_parser("update", help="roll a service over to a new task")
+    update.add_argument("service")
+    add_launch_flags(update)
+    update.add_argument("--mode", choices=["rolling"], help="the only one")
+    update.set_defaults(act=_submit)
+    status = commands.add_parser("status", help="list services and their replicas")
+    status.add_argument("service", nargs="?")
+    status.add_argument("--endpoint", action="store_true", help="print only the address")
+    status.set_defaults(act=_status)
+    logs = commands.add_parser("logs", help="follow a replica's log")
+    logs.add_argument("service")
+    logs.add_argument("replica", nargs="?", type=int, help="default: the newest")
+    runs.add_log_flags(logs)
+    logs.set_defaults(act=_logs)
+    down = commands.add_parser("down", help="end services and their replicas")
+    down.add_argument("services", nargs="*", metavar="service")
+    down.add_argument("-a", "--all", action="store_true")
+    down.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    down.add_argument("-p", "--purge", action="store_true", help="not needed: termination is retried until it works")
+    down.set_defaults(act=_down)
+
+
+def _path(name: str) -> str:
+    return f"services/{api.escape(name, safe='')}/"
+
+
+def _text(service: dict[str, Any]) -> str:
+    rows = [
+        (each["replica"], each["version"], "ready" if each["ready"] else each["state"], runs.where(each), each["name"])
+        for each in service["replicas"]
+    ]
+    lines = [f"{service['name']}: {service['state']}. {service['reason']}".strip(), f"Endpoint: {service['endpoint']}"]
+    return "\n".join([*lines, *([output.table(("REPLICA", "VERSION", "STATE", "WHERE", "RUN"), rows)] if rows else [])])
+
+
+def _submit(asked: Namespace) -> None:
+    from skyfare.cli import launch
+    from skyfare.cli.quotes import quote_text
+    from skyfare.cli.tasks import read_tasks
+
+    file = read_tasks(asked, asked.file)
+    task = file.only_task()
+    with launch.blaming(file):
+        launch.check_locally(task, asked)
+        quote = api.quote(task, cloud=asked.cloud, sandbox=asked.sandbox, kind="replica")
+        if asked.dry_run:
+            return output.show(quote, quote_text(quote))
+        if policy := task.service and task.service.policy:
+            output.say(
+                f"Each of up to {(policy.max_replicas or policy.min_replicas) + policy.num_overprovision} replicas:"
+            )
+            launch.confirm(quote, asked, "each replica")
+        body = api.submission(task, asked.cloud, asked.sandbox)
+        if asked.service:
+            service = connection.post(f"{_path(asked.service)}update/", body)
+        else:
+            service = connection.post("services/", {**body, "name": task.name or f"service-{os.urandom(2).hex()}"})
+    advice = "Send it `Authorization: Bearer TOKEN`, with a token from `skyfare tokens create NAME`."
+    return output.show(service, f"{_text(service)}\n{advice}")
+
+
+def _status(asked: Namespace) -> None:
+    if asked.service:
+        service = connection.get(_path(asked.service))
+        return output.show(service, service["endpoint"] if asked.endpoint else _text(service))
+    services = connection.get("services/")
+    texts = [each["endpoint"] if asked.endpoint else _text(each) for each in services]
+    return output.show(services, "\n".join(texts) or "No services. Start one with `skyfare serve up service.yaml`.")
+
+
+def _logs(asked: Namespace) -> int:
+    replicas = connection.get(_path(asked.service))["replicas"]
+    for replica in reversed(replicas):
+        if asked.replica in (None, replica["replica"]):
+            return runs.show_log(api.Run(replica), None, asked)
+    message = f"{asked.service} has no such replica now. `skyfare status` lists those that have ended."
+    raise NotFound(message, code="no_such_run")
+
+
+def _down(asked: Namespace) -> None:
+    if not (asked.services or asked.all):
+        raise BadInput("Name a service, or pass --all.")
+    names = asked.services or [service["name"] for service in connection.get("services/")]
+    if names:
+        output.confirm(f"Take down {', '.join(names)}?", asked.yes)
+    services, give_up = [connection.post(f"{_path(name)}down/") for name in names], time.monotonic() + 15
+    while any(service["replicas"] for service in services) and time.monotonic() < give_up:
+        time.sleep(0.2)
+        services = [connection.get(_path(name)) for name in names]
+    text = "\n".join(f"{service['name']}: down." for service in services)
+    output.show(services[0] if len(asked.services) == 1 else services, text or "No services.")
