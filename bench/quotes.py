@@ -67,7 +67,9 @@ def measure(offer_count: int, run_count: int) -> dict[str, Any]:
             reconcile(run.pk)
 
     reconsider()  # from queued to waiting
+    cpu_before = time.process_time()
     reconsidered = seconds(reconsider)
+    cpu = time.process_time() - cpu_before
     return {
         "offers": offer_count,
         "read_seconds": round(read, 4),
@@ -76,6 +78,7 @@ def measure(offer_count: int, run_count: int) -> dict[str, Any]:
         "waiting_runs": Run.objects.filter(state=State.WAITING).count(),
         "offers_per_run": OFFERS_PER_RUN,
         "reconsider_seconds": round(reconsidered, 2),
+        "reconsider_cpu_seconds": round(cpu, 2),
     }
 
 

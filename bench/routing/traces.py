@@ -82,14 +82,15 @@ def read(path: Path) -> dict[str, list[Row]]:
     """Each zone's rows, in order and without gaps."""
     try:
         data = path.read_bytes()
-        reader = csv.reader(io.StringIO(data.decode("utf-8-sig"), newline=""))
+        text = data.decode("utf-8-sig")
     except OSError as error:
         raise TraceError(path, f"{error.strerror}. Name a folder that holds the three trace files.") from None
     except UnicodeDecodeError as error:
         raise TraceError(path, "this is not UTF-8 text", data.count(b"\n", 0, error.start) + 1) from None
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.partition("\n")[0].count))
     zones = defaultdict(list)
     try:
-        header = [name.strip() for name in next(reader, [])]
+        header = [name.strip().lower() for name in next(reader, [])]
         if missing := [name for name in COLUMNS if name not in header]:
             raise ValueError(f"the header lacks {', '.join(missing)}; it should be {','.join(COLUMNS)}")
         for cells in reader:
@@ -120,8 +121,10 @@ def _row(cells: list[str], line: int) -> Row:
             numbers.append(float(cell))
         except ValueError:
             numbers.append(math.nan)
-        if not 0 <= numbers[-1] < LONGEST_SECONDS:
-            raise ValueError(f"{name} should be a number from 0 to {LONGEST_SECONDS}, not {cell!r}")
+        if not 0 <= numbers[-1] < math.inf:
+            raise ValueError(f"{name} should be a number, 0 or more, not {cell!r}")
+        if numbers[-1] > LONGEST_SECONDS:
+            raise ValueError(f"{name} is too large. Times count from the start of the trace, for up to ten years")
     start, end, machines, spot, on_demand = numbers
     if end <= start:
         raise ValueError("end_s should be after start_s")

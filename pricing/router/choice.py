@@ -63,9 +63,10 @@ class _Choice:
         pressure = self.pressure if self.patient and upgrades and len(upgrades) == len(self.on_demand) else None
         if pressure:
             bar = pressure.bar(min(upgrades, key=lambda each: each.cost))
-            why = "too dear or too likely to be reclaimed to spend the deadline's slack on"
-            self._pass_over((each for each in fitting if each.rate >= bar), why)
-            fitting = [each for each in fitting if not each.passed_over]
+            worthwhile = [each for each in fitting if each.rate < bar]
+            if not worthwhile:
+                self._pass_over(fitting, "too dear, or too likely to be reclaimed, to spend the deadline's slack on")
+            fitting = worthwhile
         if fitting:
             self._pass_over(upgrades, "on-demand is the fallback for when no spot offer fits")
             ordered = len({each.offer.rank for each in fitting}) > 1

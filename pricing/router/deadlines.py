@@ -15,6 +15,7 @@ from pricing.router.costs import Option, horizon, work_left
 from pricing.router.types import STEP, Job, Progress
 
 MOST_PROBED = 16  # only the cheapest offers are worth a look
+WELL_KNOWN = 36  # steps of evidence on an offer
 SETTLED = 5  # steps; a spell this old is no worse than the next one is likely to be
 
 
@@ -66,8 +67,11 @@ class Pressure:
         return supply, wave / (total + 0.01)
 
     def bar(self, on_demand: Option) -> float:
-        """The rate under which a job without machines takes a spot offer. It never waits for better than the best."""
+        """The rate under which a job without machines takes a spot offer. It never holds out for better than the best,
+        nor at all in a market that it has no record of."""
         bar, otherwise = self.work_step, on_demand.cost / on_demand.paid
+        if not any(option.outlook and option.outlook.watched >= WELL_KNOWN for option in self.spot):
+            bar = max(bar, otherwise)
         if self.urge > 0:
             bar = max(bar, otherwise + weights.SPOT_FIRST * self.fallback)
         best = min(self.spot, key=lambda option: option.rate)

@@ -6,9 +6,7 @@ from functools import cached_property
 from typing import Any, overload
 
 from pricing.router.costs import Option
-from pricing.router.survival import DAY, LONG
-from pricing.router.types import STEP, Candidate, Offer, Progress
-from skyfare.spec.units import spoken
+from pricing.router.types import STEPS_PER_HOUR, Candidate, Offer, Progress
 
 
 def name(offer: Offer) -> str:
@@ -111,9 +109,9 @@ def _burdens(option: Option) -> tuple[str, ...]:
         found.append(f"reading the dataset from here costs ${option.dataset:,.2f} in egress")
     if option.checkpoint >= 0.005:
         found.append(f"bringing the checkpoint here costs ${option.checkpoint:,.2f} in egress")
-    if (view := option.outlook) and (view.known_hazard > 0.001 or view.since < LONG):
-        life = spoken(round(min(option.life, 7 * DAY), 1) * STEP.total_seconds())
-        found.append(f"restarts and reclaims add {option.paid / option.kept - 1:.0%} (even odds of lasting {life})")
+    if (view := option.outlook) and (overhead := option.paid / option.kept - 1) >= 0.01:
+        rate = view.known_hazard * STEPS_PER_HOUR
+        found.append(f"restarts and reclaims{f' ({rate:.2f} an hour)' * (rate >= 0.01)} add {overhead:.0%}")
     if view and view.chance < 0.4:
         found.append(f"the chance of getting machines is {view.chance:.0%}")
     return tuple(found)

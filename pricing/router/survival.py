@@ -1,7 +1,8 @@
 """How long a spot offer's machines are likely to last, learnt from what launches, refusals and reclaims show.
 
 Capacity comes in spells. Most end within the hour, and one that has lasted tends to go on, so the chance of lasting t
-more steps is taken as life / (life + t), where `life` is the median and grows with the spell's age.
+more steps is taken as life / (life + t), where `life` grows with the spell's age. Its weights were fitted for the
+decisions that they lead to, so it ranks offers well and is no forecast to show to a user.
 """
 
 from datetime import datetime
@@ -19,6 +20,7 @@ MATURE = 80  # a spell gains nothing from being older
 
 class Outlook(NamedTuple):
     since: float  # the last observation
+    watched: float  # how much evidence there is
     chance: float  # that it has machines now
     uptime: float
     hazard: float  # drops per step of uptime
@@ -67,7 +69,7 @@ def outlook(signal: Signal, now: float) -> Outlook:
     chance = memory * up + (1 - memory) * uptime
     known_hazard = (long_drops * long + said * PRIOR_STEPS) / exposure
     trouble = 0.0 if up else exp(-since / w.trouble_fades)
-    return Outlook(since, chance, uptime, hazard, known_hazard, spell, life, wave, trouble)
+    return Outlook(since, long_seen * long, chance, uptime, hazard, known_hazard, spell, life, wave, trouble)
 
 
 def observe(record: Record, now: float, up: bool) -> Record:

@@ -61,5 +61,5 @@ def _quotes(asked: Namespace) -> None:
         report,
         "A quote over {offers:,} offers took {quote_seconds:.2f} s, {quote_vs_read:.1f} times the time to read them.\n"
         "{waiting_runs:,} waiting runs, with {offers_per_run} offers each, were reconsidered in "
-        "{reconsider_seconds:.1f} s.".format(**report),
+        "{reconsider_seconds:.1f} s ({reconsider_cpu_seconds:.1f} s of CPU).".format(**report),
     )

@@ -19,6 +19,13 @@ def test_a_new_installation_takes_spot_at_once_while_there_is_slack(hours):
     assert ask(job=due_in(hours), policy=WAIT).offer == GCP
 
 
+def test_only_a_record_of_the_cheaper_zone_makes_a_job_hold_out_for_it():
+    offers, job = [AWS._replace(price_per_hour=Decimal(12)), *DRY[1:]], due_in(200)
+    assert ask(offers, job, policy=WAIT).offer == offers[0]
+    holding_out = ask(offers, job, {GCP.id: seen(("#" * 40 + ".") * 5)}, WAIT)
+    assert (holding_out.action, "slack" in holding_out.candidates[0].reasons[0]) == ("wait", True)
+
+
 def test_a_dry_market_is_waited_out_only_while_slack_allows():
     waiting = ask(DRY, due_in(60), policy=WAIT)
     assert (waiting.action, waiting.review_at) == ("wait", NOW + timedelta(hours=39, minutes=38))
