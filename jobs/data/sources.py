@@ -36,6 +36,8 @@ def resolve(task: Task, *, simulated: bool) -> list[BucketMount]:
         with _blaming(f"file_mounts.{destination}"):
             if isinstance(mount.source, str) and is_remote(mount.source):
                 found = _existing(mount.source)
+                if mount.mode == "COPY":
+                    _require_content(found)
             elif mount.name and not (mount.local_sources and mount.mode == "COPY"):
                 found = _named(mount, simulated)
             else:
@@ -55,8 +57,7 @@ def _dataset(task: Task) -> BucketMount | None:
         return None
     with _blaming("dataset"):
         found = _existing(task.dataset.uri)
-        if not found.size:
-            raise BadInput(f"{task.dataset.uri} is empty. Check the path.")
+        _require_content(found)
     found.destination = f"{DATASET}/{found.label.rpartition('/')[2]}" if found.single else DATASET
     return found
 
@@ -168,6 +169,11 @@ def _require_allowed(location: "Location") -> None:
 
     if is_ours(location):
         raise BadInput(f"{location} holds every team's checkpoints. Fetch a run's with `skyfare download`.")
+
+
+def _require_content(found: BucketMount) -> None:
+    if not found.size and not found.single:
+        raise BadInput(f"{found.label} is empty. Check the path.")
 
 
 def _require_room(task: Task, mounts: list[BucketMount]) -> None:

@@ -1,0 +1,191 @@
+"""Run by `skyfare bench checkpoints`, with the size in GB and the number of rounds."""
+
+import contextlib
+import hashlib
+import http.client
+import json
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from bench.seaweed import seaweed
+
+STRETCHES = 4  # the tenth that changes, at offsets that pay no heed to chunks
+# Counts matrix products in one thread, and says how many so far for each line on its input.
+TRAINER = """
+import os, sys, threading
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import numpy
+steps, weights = 0, numpy.random.rand(512, 512).astype("float32")
+def train():
+    global steps
+    while True:
+        numpy.tanh(weights @ weights)
+        steps += 1
+threading.Thread(target=train, daemon=True).start()
+for _ in sys.stdin:
+    print(steps, flush=True)
+"""
+Ask = Callable[[], Any]
+
+
+def measure(size: int, rounds: int, weed: str, folder: Path) -> dict[str, Any]:
+    url = _serve(folder / "home")
+    from bench.checkpoints import rig
+    from providers import account_buckets, stores
+
+    weights = folder / "node/checkpoint/weights"
+    (folder / "s3").mkdir()
+    with seaweed(weed, folder / "s3") as connection:
+        store = account_buckets.regional_store(rig.connect(connection), "us-east-1")
+        bucket = stores.store_named(store)
+        with _asking(
+            "-m", "bench.checkpoints.node", url, rig.new_attempt(rig.new_run(), store), folder / "node"
+        ) as node:
+            node.read()
+            _fill(weights, [(0, 2**20)])
+            node.ask()  # the store's first write makes its volumes
+            pairs = []
+            for _ in range(rounds):
+                _fill(weights, [(0, size)])
+                plain = _timed(_stream, weights, bucket.signed_url("PUT", "whole", 3600))
+                pairs.append((plain + _timed(_hash, weights), node.ask()["seconds"]))
+            starts = [n * size // STRETCHES + random.Random(n).randrange(size // 8) for n in range(STRETCHES)]
+            _fill(weights, [(start, size // 10 // STRETCHES) for start in starts])
+            repeat = node.ask()
+            slowdowns = [_slowdown(weights, size, node.ask) for _ in range(rounds)]
+    return {
+        "bytes": size,
+        "rounds": rounds,
+        "upload_and_hash_seconds": statistics.median(plain for plain, _ in pairs),
+        "commit_seconds": statistics.median(ours for _, ours in pairs),
+        "commit_ratio": statistics.median(ours / plain for plain, ours in pairs),
+        "agent_peak_mb": repeat["peak"] / 1e6,
+        "repeat_sent_fraction": repeat["sent"] / size,
+        "training_slowdown": statistics.median(slowdowns),
+        "training_slowdowns": slowdowns,
+    }
+
+
+def _slowdown(weights: Path, size: int, save: Ask) -> float:
+    """The loop has one core to itself. The agent, the server and S3 share the others."""
+    import psutil
+
+    cores = sorted(os.sched_getaffinity(0))
+    _fill(weights, [(0, size)])
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        for thread in process.threads():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, cores[1:] or cores)
+    os.sched_setaffinity(0, cores[:1])  # which the trainer inherits
+    with _asking("-c", TRAINER) as trainer:
+        os.sched_setaffinity(0, cores)
+
+        def rate(meanwhile: Callable[[], Any]) -> float:
+            first, began = trainer.ask(), time.monotonic()
+            meanwhile()
+            return (trainer.ask() - first) / (time.monotonic() - began)
+
+        before, during, after = rate(lambda: time.sleep(3)), rate(save), rate(lambda: time.sleep(3))
+    return 1 - during / ((before + after) / 2)
+
+
+class _Child:
+    def __init__(self, process: Any) -> None:
+        self.process = process
+
+    def read(self) -> Any:
+        return json.loads(self.process.stdout.readline())
+
+    def ask(self) -> Any:
+        print(file=self.process.stdin, flush=True)
+        return self.read()
+
+
+@contextlib.contextmanager
+def _asking(*arguments: object) -> Iterator[_Child]:
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield _Child(process)
+        finally:
+            process.kill()
+
+
+def _serve(home: Path) -> str:
+    """The server's views, with a home of their own and no workers."""
+    for name in ("DATABASE_URL", "REDIS_URL", "SKYFARE_STORE"):
+        os.environ.pop(name, None)
+    os.environ.update(SKYFARE_HOME=str(home), DJANGO_SETTINGS_MODULE="config.settings")
+    from django.core.management import call_command
+    from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+    from django.core.wsgi import get_wsgi_application
+
+    application = get_wsgi_application()
+    import config.celery  # noqa: F401
+
+    call_command("migrate", verbosity=0)
+    server = ThreadedWSGIServer(
+        ("127.0.0.1", 0), type("Quiet", (WSGIRequestHandler,), {"log_message": lambda *_: None})
+    )
+    server.set_app(application)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+def _fill(file: Path, stretches: list[tuple[int, int]]) -> None:
+    import numpy
+
+    file.touch()
+    with file.open("r+b") as content:
+        for start, size in stretches:
+            content.seek(start)
+            for done in range(0, size, 2**24):
+                content.write(numpy.random.default_rng().bytes(min(2**24, size - done)))
+    os.sync()
+
+
+def _stream(file: Path, url: str) -> None:
+    parts = urlsplit(url)
+    with contextlib.closing(http.client.HTTPConnection(parts.netloc, blocksize=2**20)) as link, file.open("rb") as body:
+        link.request("PUT", f"{parts.path}?{parts.query}", body, {"Content-Length": str(file.stat().st_size)})
+        if (status := link.getresponse().status) != 200:
+            raise SystemExit(f"The plain upload failed with HTTP {status}.")
+
+
+def _hash(file: Path) -> None:
+    with file.open("rb") as content:
+        hashlib.file_digest(content, "sha256")
+
+
+def _timed(work: Callable[..., None], *arguments: Any) -> float:
+    began = time.monotonic()
+    work(*arguments)
+    return time.monotonic() - began
+
+
+def main(gigabytes: str, rounds: str) -> dict[str, Any]:
+    tools = Path(__file__).resolve().parents[2] / ".tools/seaweedfs/bin"
+    weed = shutil.which("weed") or shutil.which("weed", path=tools)
+    if not weed:
+        return {"error": {"message": "This needs SeaweedFS. Put `weed` on the PATH, or run scripts/install-stores."}}
+    size = int(float(gigabytes) * 1e9)
+    needed = size * (3 * int(rounds) + 2)
+    with tempfile.TemporaryDirectory(prefix="skyfare-bench-") as folder:
+        if shutil.disk_usage(folder).free < needed:
+            return {"error": {"message": f"This needs {needed / 1e9:.0f} GB free in {folder}. Lower --gb or --rounds."}}
+        return measure(size, int(rounds), weed, Path(folder))
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:])))

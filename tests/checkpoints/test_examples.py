@@ -1,0 +1,60 @@
+"""Each example, with its real framework, is reclaimed with notice and then killed without, and ends on the same bits."""
+
+import re
+import subprocess
+
+import pytest
+
+from bench.seaweed import free_ports
+from tests.hooks import frameworks
+from tests.needs import ROOT
+from tests.servers import Server
+from tests.services import eventually
+
+STEPS = 160
+SETTINGS = {"STEPS": str(STEPS), "PAUSE": "0.05", "SKYFARE_SAVE_SECONDS": "1"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("home"), PATH=frameworks.environment()["PATH"])
+    try:
+        yield server.start()
+    finally:
+        server.close()
+
+
+def undisturbed(example, folder):
+    """The script as it runs with no Skyfare at all."""
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_ports(1)[0]}"]
+    command = [frameworks.python(), *launcher * (example == "torchrun"), ROOT / "examples" / example / "train.py"]
+    env = frameworks.environment(HOME=str(folder), STEPS=str(STEPS), PAUSE="0")
+    return subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+def steps(log):
+    return [int(step) for step in re.findall(r"^(?:\(node 0\) )?step (\d+)", log, re.M)]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("example", ["pytorch", "torchrun", "lightning", "huggingface", "jax", "keras"])
+def test_example(example, server, tmp_path):
+    server.market()
+    quiet = {name: value for name, value in frameworks.environment().items() if not name.endswith("PATH")}
+    flags = [f"--env={name}={value}" for name, value in (quiet | SETTINGS).items()]
+    name = server.json("launch", f"examples/{example}/task.yaml", "--detach", *flags)["name"]
+
+    server.until_log(name, "step 3", seconds=240)
+    server.reclaim(name, notice=60)
+    on_notice = int(eventually(lambda: re.search(r"resumed after (\d+)", server.log(name)), 240)[1])
+    eventually(lambda: server.run(name)["checkpoint"]["step"] > on_notice)
+    server.reclaim(name, notice=0)
+    run = server.until_ended(name, seconds=240)
+
+    log = server.log(name)
+    before_the_kill, after = log.rsplit("Starting attempt", 1)
+    assert [each["end_reason"] for each in run["attempts"]] == ["reclaimed", "reclaimed", "succeeded"]
+    assert steps(before_the_kill) == list(range(1, len(steps(before_the_kill)) + 1)), "a step was repeated or skipped"
+    assert on_notice == run["moves"][0]["step"] < run["moves"][1]["step"] < STEPS
+    assert steps(after) == list(range(run["moves"][1]["step"] + 1, STEPS + 1))
+    assert re.findall(r"weights (\w{64})", log) == re.findall(r"weights (\w{64})", undisturbed(example, tmp_path)) != []
