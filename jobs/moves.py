@@ -57,6 +57,7 @@ def _move(old: Attempt, new: Attempt) -> dict[str, Any]:
         kept_until = max(kept_until, checkpoint.taken_at)
     # An attempt that ended before it ran is charged whole to the move after it.
     resumed_at = new.running_at or (new.started_at if new.end_reason else None) or now
+    worked_until = min(left_at, new.created_at)  # with notice, the replacement is asked for as the job stops
     # After a retry, the wait for its owner was no part of the move.
     waited = max(0, (new.created_at - left_at).total_seconds()) if old.end_reason not in ("reclaimed", "lost") else 0
     money = _cost(old, kept_until, old.ended_at or now) + _cost(new, new.started_at or now, resumed_at)
@@ -70,7 +71,7 @@ def _move(old: Attempt, new: Attempt) -> dict[str, Any]:
         "checkpoint": checkpoint and checkpoint.number,
         "step": checkpoint and checkpoint.step,
         "seconds_lost": round(max(0, (resumed_at - kept_until).total_seconds() - waited), 1),
-        "work_seconds_lost": round(max(0, (left_at - kept_until).total_seconds()), 1) if old.running_at else 0,
+        "work_seconds_lost": round(max(0, (worked_until - kept_until).total_seconds()), 1) if old.running_at else 0,
         "money_lost": f"{to_millionths(money):f}",
     }
 

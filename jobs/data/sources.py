@@ -157,7 +157,9 @@ def _named(mount: Mount, simulated: bool) -> BucketMount:
     if not free:
         raise BadInput(f"{refusal.message} If it is somebody else's, choose another name.")
     location = Location(free[0].cloud, name)
-    return BucketMount(label=str(location), store=name_of(free[0], location), missing=True)
+    found = BucketMount(label=str(location), store=name_of(free[0], location))
+    found.missing = True
+    return found
 
 
 def _accounts(cloud: str) -> list[CloudAccount]:

@@ -1,4 +1,4 @@
-"""Each example, with its real framework, is reclaimed with notice and then killed without, and ends on the same bits."""
+"""Each example, on its real framework, is reclaimed with notice and then killed without, and ends on the same bits."""
 
 import re
 import subprocess

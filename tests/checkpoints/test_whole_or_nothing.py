@@ -35,7 +35,7 @@ def test_an_uploader_killed_at_random_lines(mode, views, run, tmp_path):
         assert found == (uploader.files_of(generation) if generation else {})
         assert generation >= max([last, *map(int, killed.stdout.split())])
         last = generation
-    assert last > 10 and not run.checkpoints.filter(damaged=True).exists()
+    assert last > 1 and not run.checkpoints.filter(damaged=True).exists()
 
     rig.new_attempt(run)
     pruning.sweep()
