@@ -116,7 +116,8 @@ class Bucket:
             offset = self.path(after) if after else None
             for page in obstore.list(self.store, self.path(prefix) or None, offset=offset, chunk_size=1000):
                 for found in page:
-                    if len(found["path"]) > start:  # not the marker of the folder itself
+                    # Not the marker of the folder itself; and some servers pay no heed to an offset.
+                    if len(found["path"]) > start and found["path"] > (offset or ""):
                         yield Item(found["path"][start:], found["size"], found["last_modified"].timestamp())
 
     def item(self, key: str) -> Item:

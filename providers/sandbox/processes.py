@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -18,8 +19,12 @@ INDEX_SETTINGS = ("PIP_", "UV_", "CONDA_CHANNEL", "NPM_CONFIG_", "SSL_CERT_", "R
 def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, float]:
     """Run the folder's boot script in a process group that outlives us. Returns its leader's pid and birth time."""
     home = folder / "home"
-    for path in (home, folder / "tmp"):
-        path.mkdir(exist_ok=True)
+    home.mkdir(exist_ok=True)
+    temporary = folder / "tmp"
+    if not temporary.exists():
+        # A short path elsewhere: data loaders put sockets in it, and a socket's path has 107 bytes at most.
+        temporary.unlink(missing_ok=True)
+        temporary.symlink_to(tempfile.mkdtemp(prefix="skyfare-", dir="/tmp"))
     environment = {name: value for name, value in os.environ.items() if name.upper().startswith(INDEX_SETTINGS)}
     for pip_config in (Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"):
         if pip_config.is_file():
@@ -27,7 +32,7 @@ def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, floa
     environment |= {
         MARK: str(folder),
         "HOME": str(home),
-        "TMPDIR": str(folder / "tmp"),
+        "TMPDIR": os.readlink(temporary),
         "LANG": "C.UTF-8",
         "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]),
         "SKYFARE_NODE_ROOT": str(folder / "agent"),
@@ -93,6 +98,7 @@ def _processes(folder: Path) -> list[psutil.Process]:
 
 def destroy(folder: Path) -> None:
     power_off(folder)
+    shutil.rmtree((folder / "tmp").resolve(), ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():  # a job may have left read-only folders
         subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)

@@ -43,6 +43,7 @@ def test_objects_are_put_listed_read_and_deleted(bucket):
     bucket.put("ab", b"")
     assert [item[:2] for item in bucket.items("a/")] == [("a/one", 1), ("a/two", len(large))]
     assert [item.key for item in bucket.items(after="a/one")] == ["a/two", "ab"]
+    assert not list(bucket.items(after="ab"))
     assert bucket.open("a/two").read() == large
     bucket.delete(["a/two", "never-was"])
     assert list(bucket.keys("")) == ["a/one", "ab"]

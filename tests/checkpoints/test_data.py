@@ -52,10 +52,7 @@ def test_a_dataset_and_copies_come_from_every_cloud(server, tmp_path):
     script = f"""set -e; ls $SKYFARE_DATASET_DIR | xargs; cat ~/one; echo new >~/data/aws/new
         for folder in ~/data/* $SKYFARE_DATASET_DIR; do cat $folder/a*; cmp $folder/deep/large {tmp_path}/large; done"""
     name = server.submit(script, dataset="gs://pictures/cats/", file_mounts=mounts)
-    try:
-        server.until_ended(name, seconds=25)
-    finally:
-        print(server.log(name))
+    server.until_ended(name)
     log = server.log(name)
     assert "a b#.txt deep\nxawsazuregcpgcp" in log
     assert "Copying gs://pictures/cats to ~/skyfare_dataset: 9.44 MB in " in log

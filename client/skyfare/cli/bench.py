@@ -23,6 +23,11 @@ def bench(parser: ArgumentParser) -> None:
     quotes.add_argument("--runs", type=int, default=1000, metavar="N")
     quotes.set_defaults(act=_quotes)
 
+    saving = commands.add_parser("checkpoints", help="time a checkpoint's commit against a plain upload to S3")
+    saving.add_argument("--gb", type=int, default=2, metavar="N", help="the checkpoint's size")
+    saving.add_argument("--rounds", type=int, default=3, metavar="N")
+    saving.set_defaults(act=_checkpoints)
+
 
 def run(module: str, *arguments: object) -> Any:
     command, environment = local_server.python(module, *map(str, arguments))
@@ -62,4 +67,16 @@ def _quotes(asked: Namespace) -> None:
         "A quote over {offers:,} offers took {quote_seconds:.2f} s, {quote_vs_read:.1f} times the time to read them.\n"
         "{waiting_runs:,} waiting runs, with {offers_per_run} offers each, were reconsidered in "
         "{reconsider_seconds:.1f} s ({reconsider_cpu_seconds:.1f} s of CPU).".format(**report),
+    )
+
+
+def _checkpoints(asked: Namespace) -> None:
+    _require_positive(asked, "gb", "rounds")
+    report = run("bench.checkpoints", asked.gb, asked.rounds)
+    output.show(
+        report,
+        "A commit took {commit_seconds:.1f} s, {commit_ratio:.2f} times one streamed upload plus one SHA-256 pass, "
+        "with the agent at {agent_peak_mb:.0f} MB.\n"
+        "With a tenth changed it sent {repeat_sent_fraction:.1%} of the bytes. "
+        "Uploading slowed the training loop by {training_slowdown:.1%}.".format(**report),
     )
