@@ -158,6 +158,27 @@ def test_another_accounts_key_may_not_replace_one_with_machines_running(cloud, a
             assert (row.stored, run.name in str(row.findings), row.credentials) == (force, not force, "")
 
 
+@pytest.mark.parametrize("cloud", ["lambda"], indirect=True)
+@pytest.mark.parametrize(
+    ("fault", "steps", "says"),
+    [
+        ("quota", {"launch": False}, "quota-exceeded"),
+        (None, {"launch": True, "agent": False, "removal": True}, "port 22"),
+    ],
+)
+def test_a_test_launch_names_the_step_that_failed_and_ends(cloud, admin, advance, fault, steps, says):
+    cloud.fail(fault, 1)
+    checks.look((row := checks.check(admin, cloud.account, launch=True)).pk)
+    row.refresh_from_db()
+    for seconds in (5, 1200, 30):  # these machines never boot
+        advance(row.run, seconds)
+        checks.tidy()
+    row.refresh_from_db()
+    report = checks.describe(row)
+    assert report["done"] and not report["ok"] and says in str(report) and not cloud.leftovers()
+    assert {each["name"]: each["ok"] for each in report["findings"][-len(steps) :]} == steps
+
+
 def test_only_an_admin_connects_or_checks(client):
     client.force_login(member := User.objects.create(username="member"))
     with pytest.raises(Forbidden):
