@@ -1,0 +1,86 @@
+from datetime import timedelta
+
+import pytest
+import time_machine
+from django.utils import timezone
+from drf_spectacular.drainage import GENERATOR_STATS
+from openapi_schema_validator import OAS30Validator
+from openapi_spec_validator import validate
+
+from providers.models import CloudAccount
+from tests.cast import post
+from web import status
+
+pytestmark = pytest.mark.usefixtures("market")
+TASK = {"task": {"run": "true", "resources": {"accelerators": "A100:8"}}}
+
+
+def test_the_schema_validates_and_describes_real_replies(cast):
+    GENERATOR_STATS.reset()
+    schema = cast.admin.get("/api/v1/schema/?format=json").json()
+    validate(schema)
+    assert not GENERATOR_STATS, "the generator had to guess: run `manage.py spectacular` to see where"
+    name = post(cast.admin, "runs/", TASK).json()["name"]
+    post(cast.admin, "tokens/", {"name": "ci", "team": "vision"})
+    post(cast.admin, "secrets/", {"name": "KEY", "value": "v"})
+    post(cast.admin, "notifications/", {"url": "https://hooks.invalid/"})
+    checked = 0
+    for route, operations in schema["paths"].items():
+        if "get" in operations:
+            reply = cast.admin.get(route.format(name=name, id=1, cloud="aws", number=1))
+            described = operations["get"]["responses"].get(
+                str(reply.status_code), operations["get"]["responses"]["default"]
+            )
+            if shape := described.get("content", {}).get("application/json"):
+                OAS30Validator({**shape["schema"], "components": schema["components"]}).validate(reply.json())
+                checked += 1
+    assert checked > 20
+
+
+def test_a_repeated_key_gives_the_first_run_and_a_cursor_pages_through_a_filter(cast):
+    made = [post(cast.member, "runs/", TASK, **{"Idempotency-Key": key}).json()["name"] for key in "aabc"]
+    assert made[0] == made[1]
+    page = cast.member.get("/api/v1/runs/?limit=2&q=TRAIN&user=member").json()
+    post(cast.member, "runs/", TASK)
+    rest = cast.member.get(page["next"]).json()
+    assert [run["name"] for run in page["results"] + rest["results"]] == made[:0:-1] and not rest["next"]
+
+
+def test_every_kind_of_error_has_one_shape(cast):
+    replies = [
+        cast.member.get("/api/v1/nowhere/"),
+        cast.member.put("/api/v1/runs/"),
+        cast.member.get("/api/v1/runs/?cursor=x"),
+        cast.member.get("/api/v1/runs/", headers={"Accept": "text/csv"}),
+        cast.member.post("/api/v1/runs/", "{", content_type="application/json"),
+        cast.member.post("/api/v1/runs/", "[]", content_type="application/json"),
+        cast.member.post("/api/v1/runs/", "a", content_type="text/plain"),
+    ]
+    assert [reply.status_code for reply in replies] == [404, 405, 404, 406, 400, 400, 415]
+    assert all({"code", "message"} <= reply.json()["error"].keys() for reply in replies)
+
+
+def test_the_status_tells_of_silent_workers_and_failing_polls(cast):
+    def report():
+        return cast.admin.get("/api/v1/status/").json()
+
+    for queue in status.QUEUES:
+        status.answer_roll_call(queue)
+    assert report()["healthy"] and all(queue["waiting"] is not None for queue in report()["queues"])
+    with time_machine.travel(timezone.now() + timedelta(minutes=3)):
+        assert [queue["health"] for queue in report()["queues"]] == ["late", "late"]
+    CloudAccount.objects.update(poll_problem="The key of account 123 was refused.")
+    assert not report()["healthy"]
+    assert "account 123" in cast.admin.get("/status/").text
+    assert "failing" in (page := cast.member.get("/prices/").text) and "account 123" not in page
+
+
+def test_the_checklist_follows_what_has_been_done(cast):
+    def done():
+        return [step["done"] for step in cast.admin.get("/").context["checklist"]]
+
+    assert done() == [False, False, True, False]
+    post(cast.member, "runs/", TASK)
+    CloudAccount.objects.create(name="aws", cloud="aws")
+    assert done() == [True, False, True, True]
+    assert "Get set up" not in cast.member.get("/").text
