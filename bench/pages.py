@@ -1,0 +1,152 @@
+"""How each page's time and query count grow with the number of runs: `python -m bench.pages`.
+
+Each size gets a SQLite installation of its own: 1,000 of the demo's runs, copied under other labels. The history is
+three months long at every size, so the larger has more runs in each day and experiment, and not merely more old ones.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+INVENTED = 1000
+PAGES = {
+    "admin": [
+        "/",
+        "/runs/",
+        "/runs/?state=failed&team=vision",
+        "/runs/?experiment=vit-scaling",
+        "/runs/?before=500",
+        "/runs/?q=nothing-has-this",
+        "/runs/new/",
+        "/runs/{run}/",
+        "/prices/",
+        "/prices/?gpu=A100",
+        "/spend/",
+        "/spend/?by=experiment&period=90d",
+        "/spend/?by=model-family&team=vision",
+        "/spend/?by=run&experiment=vit-scaling",
+        "/spend/?by=run",
+        "/bills/",
+        "/bills/{bill}/",
+        "/teams/",
+        "/status/",
+        "/admin/jobs/run/",
+        "/api/v1/runs/",
+    ],
+    "member": ["/", "/runs/", "/runs/?state=active", "/spend/"],
+}
+
+
+def _prepare(runs: int) -> None:
+    from django.core.management import call_command
+    from django.utils import timezone
+
+    from accounts.models import Team, User
+    from pricing.models import Sighting
+    from web.demo import history
+
+    call_command("migrate", verbosity=0)
+    if not User.objects.filter(username="member").exists():
+        history.fill(User.objects.create_superuser("admin"), INVENTED)
+        _multiply(runs // INVENTED)
+        User.objects.create_user("member").teams.set(Team.objects.filter(name__in=["vision", "speech"]))
+    Sighting.objects.update(seen_at=timezone.now())
+
+
+def _multiply(times: int) -> None:
+    """In SQL, since making each row in Python would take many minutes."""
+    from django.db import connection, transaction
+    from django.db.models import Q
+
+    from billing import rollup
+    from billing.models import Charge, CostRecord, DailyAccrual
+    from jobs.models import Attempt, Command, Run
+
+    apart, copied = 10**6, (Run, Command, Attempt, CostRecord, DailyAccrual, Charge)  # ids of one copy from the next
+    with transaction.atomic(), connection.cursor() as cursor:
+        for copy, model in itertools.product(range(1, times), copied):
+            table, values = model._meta.db_table, {}
+            for field in model._meta.fields:
+                value = f'own."{field.column}"'
+                if field.primary_key or field.related_model in copied:
+                    value += f" + {copy * (INVENTED if (field.related_model or model) is Run else apart)}"
+                elif field.name in ("name", "key", "resource", "tag"):
+                    value += f" || '-{copy}'"
+                elif field.name in ("team", "experiment", "model_family"):
+                    value = f"(SELECT {field.column} FROM {table} WHERE id = (own.id + {copy}) % {INVENTED} + 1)"
+                values[f'"{field.column}"'] = value
+            first = f"FROM {table} own WHERE id <= {INVENTED if model is Run else apart}"
+            cursor.execute(f"INSERT INTO {table} ({', '.join(values)}) SELECT {', '.join(values.values())} {first}")
+        rollup.mark_where(Q())
+    rollup.refresh()
+
+
+def _measure(repeats: int) -> dict[str, Any]:
+    """The time is this process's CPU time, which includes SQLite's and which a busy host disturbs least."""
+    from django.db import connection
+    from django.test import Client
+    from django.test.utils import CaptureQueriesContext
+
+    from accounts.models import User
+    from billing.models import Bill, Charge
+
+    billed = Charge.objects.filter(record__isnull=False, pk__lt=10**6).latest("pk").record
+    assert billed
+    names = {"run": billed.attempt.run.name, "bill": Bill.objects.latest("rows").pk}
+    found = {}
+    for role, pages in PAGES.items():
+        client = Client(HTTP_HOST="localhost")
+        client.force_login(User.objects.get(username=role))
+        for page in pages:
+            times = []
+            for _ in range(repeats + 1):
+                began = time.process_time()
+                with CaptureQueriesContext(connection) as queries:
+                    status = client.get(page.format(**names)).status_code
+                times.append(time.process_time() - began)
+                if status != 200:
+                    raise SystemExit(f"{page} answered {status}")
+            found[f"{role} {page}"] = {"ms": round(statistics.median(times[1:]) * 1000, 1), "queries": len(queries)}
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, nargs=2, default=[10_000, 100_000])
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the installations here, and use them again")
+    parser.add_argument("--only", type=int, help=argparse.SUPPRESS)
+    asked = parser.parse_args()
+    if asked.only:
+        import django
+
+        django.setup()
+        _prepare(asked.only)
+        print(json.dumps(_measure(asked.repeats)))
+        return
+    results = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for runs in asked.runs:
+            env = {name: value for name, value in os.environ.items() if not name.startswith("SKYFARE_")}
+            env |= {"SKYFARE_HOME": f"{asked.keep or scratch}/{runs}", "DJANGO_SETTINGS_MODULE": "config.settings"}
+            command = [sys.executable, "-m", "bench.pages", f"--only={runs}", f"--repeats={asked.repeats}"]
+            results.append(
+                json.loads(subprocess.check_output(command, env=env | {"DATABASE_URL": "", "REDIS_URL": ""}))
+            )
+    print(f"{'page':48}{asked.runs[0]:>10,} runs{asked.runs[1]:>10,} runs   ratio  queries")
+    for page, few in results[0].items():
+        many = results[1][page]
+        times = f"{few['ms']:12.1f} ms{many['ms']:12.1f} ms{many['ms'] / few['ms']:8.1f}"
+        print(f"{page:48}{times}  {few['queries']} -> {many['queries']}")
+
+
+if __name__ == "__main__":
+    main()
