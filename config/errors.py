@@ -9,6 +9,7 @@ from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 from pydantic import ValidationError
 from rest_framework import exceptions
+from rest_framework.renderers import JSONRenderer
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
@@ -20,6 +21,8 @@ HEADINGS = {400: "That will not do", 403: "Not allowed", 404: "Not found", 409: 
 
 
 def api_error(error: Exception, context: dict[str, Any]) -> Response | None:
+    context["request"].accepted_renderer = JSONRenderer()  # the schema's route would answer in YAML
+    context["request"].accepted_media_type = JSONRenderer.media_type
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         path = ".".join(map(str, first["loc"]))

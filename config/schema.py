@@ -31,3 +31,12 @@ def add_errors(result: dict[str, Any], **_: Any) -> dict[str, Any]:
         for operation in operations.values():
             operation["responses"]["default"] = {"description": "An error.", "content": content}
     return result
+
+
+def drop_blank_defaults(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """There they mean "not given", and a schema is invalid if a default breaks its own pattern."""
+    for schema in result["components"]["schemas"].values():
+        for field in schema.get("properties", {}).values():
+            if field.get("default") == "":
+                del field["default"]
+    return result

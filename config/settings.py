@@ -154,7 +154,7 @@ SPECTACULAR_SETTINGS = {
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "SERVE_INCLUDE_SCHEMA": False,
     "PREPROCESSING_HOOKS": ["config.schema.only_the_api"],
-    "POSTPROCESSING_HOOKS": ["config.schema.add_errors"],
+    "POSTPROCESSING_HOOKS": ["config.schema.add_errors", "config.schema.drop_blank_defaults"],
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
 }
 

@@ -14,7 +14,7 @@ class NotificationJson(serializers.Serializer):
     id = serializers.IntegerField(read_only=True)
     email = serializers.EmailField(max_length=254, default="", allow_blank=True)
     url = serializers.CharField(
-        max_length=2000, default="", write_only=True, help_text="A webhook, in place of `email`."
+        max_length=2000, required=False, write_only=True, help_text="A webhook, in place of `email`."
     )
     host = serializers.CharField(read_only=True)
     team = serializers.CharField(default=None, allow_null=True, help_text="Default: your own runs.")

@@ -80,7 +80,7 @@ def offer_history(request: Request, pk: int) -> Response:
 @api_view(["GET"])
 def policies(request: Request) -> Response:
     """The policies that a task may name under `fallback`."""
-    return Response(list(FallbackPolicy.objects.order_by("name").values("name", "mode", "wait_minutes")))
+    return Response(list(FallbackPolicy.objects.values()))
 
 
 @extend_schema(responses=OpenApiTypes.OBJECT)

@@ -7,7 +7,7 @@ from typing import Any
 from billing.reports import Row
 
 Figure = dict[str, Any]
-DOLLARS = {"tickprefix": "$", "rangemode": "tozero"}
+DOLLARS = {"tickprefix": "$", "separatethousands": True, "ticksuffix": " ", "rangemode": "tozero"}
 
 
 def label(text: str, most: int = 28) -> str:

@@ -14,6 +14,7 @@ from billing.models import Export
 from jobs import runs
 from jobs.models import Attempt, Run, State
 from providers.registry import any_cloud_connected
+from web.demo.history import DEMO_OWNER
 from web.runs.listing import UNDER_WAY
 from web.spend.figures import in_usd
 
@@ -23,6 +24,7 @@ SHOWN = 10
 def checklist() -> list[dict[str, Any]]:
     billed = ledger.current_bills().filter(simulated=False).exists() or Export.objects.exists()
     invited = User.objects.filter(is_service=False, is_active=True).count() > 1 or people.open_invitations().exists()
+    launched = Run.objects.filter(user__in=User.objects.exclude(username=DEMO_OWNER)).exists()
     steps = [
         (
             "Connect a cloud",
@@ -32,7 +34,7 @@ def checklist() -> list[dict[str, Any]]:
         ),
         ("Set up its bill", "Then every run shows what it was really billed.", "/bills/", billed),
         ("Invite the team", "Each person gets a link, a role and their teams.", "/teams/#invite", invited),
-        ("Launch a run", "See the quote before anything is bought.", "/runs/new/", Run.objects.exists()),
+        ("Launch a run", "See the quote before anything is bought.", "/runs/new/", launched),
     ]
     return [dict(zip(("title", "why", "url", "done"), step, strict=True)) for step in steps]
 

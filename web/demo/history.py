@@ -15,7 +15,6 @@ from accounts.models import Team, User, audit
 from billing import imports, ledger, rollup
 from billing.models import USD, Bill, Bucket, Budget, Charge, DailyAccrual, Import
 from billing.money import exact_text
-from jobs.models import Run
 from pricing import offers, polling
 from pricing.models import Offer, PriceChange
 from providers.registry import any_cloud_connected, require_sandbox, sandbox_account
@@ -24,9 +23,9 @@ from skyfare.errors import Refused, Unavailable
 from web.demo import story
 from web.demo.rows import DAY, Rows, drift
 
+DEMO_OWNER = "the demo"  # no person's name has a space, and every other service's has brackets
 DAYS = 91
 RUNS = 600
-DETAILED = 600  # the newest runs, which also get events, checkpoints and a log
 DAYS_BEHIND = {"aws": 1, "gcp": 2, "azure": 3, "lambda": 6}  # how far each cloud's bill lags
 HEADROOM = [Decimal(share) for share in ("1.4", "1.0", "1.8", "1.2")]  # each team's budget, by its last 30 days
 
@@ -38,7 +37,7 @@ def fill(user: User, count: int = RUNS) -> dict[str, Any]:
         polling.poll(sandbox_account().pk)
     with transaction.atomic():
         User.objects.select_for_update(no_key=True).get(pk=user.pk)
-        if any_cloud_connected() or Run.objects.filter(user__is_service=True, user__first_name="demo").exists():
+        if any_cloud_connected() or User.objects.filter(username=DEMO_OWNER).exists():
             raise Refused(
                 "The demo is for an installation with no cloud and no demo yet, because its teams and budgets stay. "
                 "Start another with `SKYFARE_HOME=~/skyfare-demo skyfare server start --port 0`."
@@ -56,12 +55,11 @@ def fill(user: User, count: int = RUNS) -> dict[str, Any]:
 
 
 def _add_runs(count: int, teams: dict[str, Team], listed: list[Offer]) -> int:
-    now, owner = timezone.now(), User.objects.create_user("demo (service)", first_name="demo", is_service=True)
+    now, owner = timezone.now(), User.objects.create_user(DEMO_OWNER, is_service=True)
     rows, books = Rows(owner, teams, listed), _Books(now.date())
     for serial, each in enumerate(story.invent(count, now - DAYS * DAY, now, listed), 1):
-        rows.add_run(each, serial, detailed=serial > count - DETAILED)
-        if serial % 2000 == 0 or serial == count:
-            books.charge(rows.store())
+        rows.add_run(each, serial)
+    books.charge(rows.store())
     rollup.mark(now.date() - n * DAY for n in range(DAYS + 1))
     return books.close()
 

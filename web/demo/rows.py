@@ -46,6 +46,7 @@ class Rows:
         self.policy = FallbackPolicy.objects.filter(name=FallbackPolicy.Mode.AUTO_UPGRADE).first()
         self.on_demand = {(o.zone, o.instance_type): o.price_per_hour for o in offers if o.market == ON_DEMAND}
         self.pending: dict[type[Model], list[Any]] = defaultdict(list)
+        self.resumed: list[tuple[Attempt, Checkpoint]] = []  # they name each other, so this is stored last
 
     def _add(self, row: Any) -> Any:
         self.pending[type(row)].append(row)
@@ -54,14 +55,12 @@ class Rows:
     def store(self) -> list[DailyAccrual]:
         for model in (Run, Command, LogChunk, Event, Attempt, Checkpoint, CostRecord, DailyAccrual):
             model._default_manager.bulk_create(self.pending[model], 500)
-        resumed = [(each, each.resumes) for each in self.pending[Attempt] if each.resumes]
-        for attempt, checkpoint in resumed:
+        for attempt, checkpoint in self.resumed:
             attempt.restored = checkpoint
-        Attempt.objects.bulk_update([attempt for attempt, _ in resumed], ["restored"], 500)
-        days, self.pending = self.pending[DailyAccrual], defaultdict(list)
-        return days
+        Attempt.objects.bulk_update([attempt for attempt, _ in self.resumed], ["restored"], 500)
+        return self.pending[DailyAccrual]
 
-    def add_run(self, story: Story, serial: int, detailed: bool) -> None:
+    def add_run(self, story: Story, serial: int) -> None:
         experiment, first, last = story.experiment, story.stays[0], story.stays[-1]
         reason, exit_code = ENDINGS[last.end_reason]
         labels = {"experiment": experiment.name, "model_family": experiment.family}
@@ -76,10 +75,9 @@ class Rows:
         self._add(run)
         command = self._add(Command(run=run, created_at=first.started_at, **ended))
         attempts = [self._attempt(run, stay, serial, number) for number, stay in enumerate(story.stays, 1)]
-        if detailed:
-            text = "".join(f"{line}\n" for line in self._history(run, story, attempts)).encode()
-            command.log_size = len(text)
-            self._add(LogChunk(command=command, end=len(text), size=len(text), data=text))
+        text = "".join(f"{line}\n" for line in self._history(run, story, attempts)).encode()
+        command.log_size = len(text)
+        self._add(LogChunk(command=command, end=len(text), size=len(text), data=text))
 
     def _attempt(self, run: Run, stay: Stay, serial: int, number: int) -> Attempt:
         offer = stay.offer
@@ -90,7 +88,6 @@ class Rows:
             **dict.fromkeys(("price_seen_at", "created_at", "started_at"), stay.started_at),
             **dict.fromkeys(("released_at", "ended_at", "accrued_until"), stay.ended_at),
         )  # fmt: skip
-        attempt.resumes = None  # type: ignore[attr-defined]
         full = self.on_demand.get((offer.zone, offer.instance_type)) if offer.market == SPOT else None
         record = self._add(
             CostRecord(attempt=self._add(attempt), status=CostStatus.AWAITING_BILL, on_demand_per_hour=full)
@@ -111,7 +108,7 @@ class Rows:
             at = until
         return attempt
 
-    def _history(self, run: Run, story: Story, attempts: list[Any]) -> Iterator[str]:
+    def _history(self, run: Run, story: Story, attempts: list[Attempt]) -> Iterator[str]:
         """Adds the events and checkpoints, and yields the log."""
 
         def note(at: datetime, new: str, reason: str) -> str:
@@ -121,7 +118,7 @@ class Rows:
         yield note(run.created_at, State.QUEUED, "Invented by `skyfare sandbox demo`: this run never took place.")
         saved: Checkpoint | None = None
         for stay, attempt in zip(story.stays, attempts, strict=True):
-            attempt.resumes = saved
+            self.resumed += [(attempt, saved)] if saved else []
             resumed = f", from checkpoint {saved.number}" if saved else ""
             yield note(stay.running_at, State.RUNNING, f"Running on {attempt.place}{resumed}.")
             for n in range(1, (stay.ended_at - stay.running_at) // SAVE_EVERY + 1):

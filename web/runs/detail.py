@@ -12,10 +12,14 @@ from accounts.access import own_teams, signed_in
 from accounts.forms import errors_beside_fields
 from billing import reconciliation, reports
 from jobs import runs
+from jobs.clusters import actions as clusters
 from jobs.models import Execution, Node, Phase, Run, State
-from skyfare.errors import Refused
+from skyfare.errors import BadInput, Refused
 from web.runs import log, timeline
 from web.submit.writing import as_command, as_yaml
+
+MOST_COMMANDS = 50
+SWITCHES = {"stop": clusters.stop, "start": clusters.start, "down": clusters.down}
 
 
 class LabelForm(forms.Form):
@@ -49,7 +53,9 @@ def run_detail(request: HttpRequest, name: str) -> HttpResponse:
         "bill": reconciliation.run_bill(user, run),
         "may_act": own_teams(user).filter(pk=run.team_id).exists(),
         "labels": labels,
-        "commands": run.commands.defer("document"),
+        "commands": run.commands.order_by("-number")[:MOST_COMMANDS],
+        "stages": run.pipeline and runs.visible_runs(user).filter(pipeline=run.pipeline).order_by("pk"),
+        "kept_until": next(filter(None, (each["kept_until"] for each in shown["attempts"])), None),
         "log": log.Query(request.GET).asked(),
         "yaml": as_yaml(run.document),
         "command_line": as_command(run.task),
@@ -95,6 +101,18 @@ def retry(request: HttpRequest, name: str) -> HttpResponse:
     run = runs.find(signed_in(request), name)
     try:
         runs.retry(signed_in(request), run)
+    except Refused as error:
+        messages.error(request, error.message)
+    return redirect(run)
+
+
+@require_POST
+def power(request: HttpRequest, name: str) -> HttpResponse:
+    run = runs.find(signed_in(request), name)
+    if not (switch := SWITCHES.get(request.POST.get("to", ""))):
+        raise BadInput(f"A cluster can be told to {', '.join(SWITCHES)}.")
+    try:
+        switch(signed_in(request), run)
     except Refused as error:
         messages.error(request, error.message)
     return redirect(run)

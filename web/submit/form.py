@@ -68,6 +68,7 @@ SECTIONS = {
         Box("limits.max_price_per_hour", "Highest price an hour", help="In USD, for all nodes together."),
         Box("limits.max_cost", "Highest total cost", help="In USD."),
         Box("limits.max_duration", "Longest duration", "48h"),
+        Box("limits.max_idle", "Longest idle time", "30m", "With idle GPUs or no progress."),
         Box("deadline", "Deadline", "30h", "From now, or a date and time."),
     ],
     "Machine and recovery": [

@@ -115,3 +115,8 @@ def query(context: Any, **changes: Any) -> str:
     """The page's query string with these changes. None takes a name out."""
     asked = {**context["request"].GET.dict(), **changes}
     return urlencode({name: value for name, value in asked.items() if value is not None})
+
+
+@register.filter
+def sentence(text: str) -> str:
+    return text if text.endswith(".") else f"{text}."
