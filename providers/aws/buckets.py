@@ -24,7 +24,7 @@ FIRST_REGION = "us-east-1"
 
 class S3(Bucket):
     def connect(self) -> Any:
-        options = buckets.store_options(self._endpoint) | {"region": self.region() or FIRST_REGION}
+        options: dict[str, Any] = buckets.store_options(self._endpoint) | {"region": self.region() or FIRST_REGION}
         if self._endpoint:
             options["endpoint"] = self._endpoint
         if self.connection:

@@ -26,7 +26,7 @@ KEY_FIELDS = ("private_key", "private_key_id", "client_email")  # the rest could
 class GCS(Bucket):
     def connect(self) -> Any:
         endpoint = buckets.endpoint_of(self.connection)
-        options = buckets.store_options(endpoint) | {"base_url": endpoint or STORAGE_URL}
+        options: dict[str, Any] = buckets.store_options(endpoint) | {"base_url": endpoint or STORAGE_URL}
         if self.connection:
             options["service_account_key"] = json.dumps(_signing_key(self.connection))
         return GCSStore(self.location.bucket, skip_signature=self.connection is None, **options)
