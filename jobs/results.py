@@ -51,7 +51,7 @@ def archive(run: Run) -> Iterator[bytes]:
 def _newest(run: Run, before: int | None) -> tuple[Checkpoint | None, list[int]]:
     restoring.close_released(run.pk)
     held: QuerySet[Checkpoint] = restoring.usable(run).order_by("-number")
-    damaged = []
+    damaged: list[int] = []
     for checkpoint in held.filter(number__lt=before) if before else held:
         try:
             manifests.read(checkpoint)

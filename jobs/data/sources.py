@@ -106,7 +106,8 @@ def _existing(url: str) -> BucketMount:
     if not any_cloud_connected():  # until then nothing contacts a cloud
         raise BadInput(f"{url} cannot be read while no cloud is connected. Run {connect}, or use a local path.")
     accounts = _accounts(location.cloud)
-    for account in accounts or [None]:
+    readers: list[CloudAccount | None] = [*accounts] or [None]
+    for account in readers:
         with suppress(Denied):
             return _measured(name_of(account, location), location)
     if accounts:

@@ -26,7 +26,7 @@ LOOK_SECONDS = 0.5
 LONG_SETTLE, SHORT_SETTLE = 0.3, 0.02
 STUCK_SECONDS = 600
 FULL_BYTES = 16 * 2**20
-_sequence = itertools.count(1)
+_sequence = itertools.count(int(time.time()) % 2**30)  # so that it goes on rising if the agent starts again
 
 
 def read_progress(machine: Machine) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class Checkpointer:
             return True
 
     def _update_part(self, final: bool, still: bool) -> None:
-        facts = {**self._hook_facts(), "round": self.machine.save_round, "final": final}
+        facts = {**self._hook_facts(), "round": self.machine.save_round, "final": final or self._part["final"]}
         if final:
             self.folder.mkdir(exist_ok=True)
         listing, part = snapshots.scan(self.folder), self._part

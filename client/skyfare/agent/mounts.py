@@ -43,7 +43,8 @@ class Mount:
         meter = Meter(f"Copying {order['label']} to {order['destination']}", order["size"], say)
         if order["size"]:
             say(f"{meter.doing} ({size_text(order['size'])}).")
-        after, fetched = "", set()
+        after = ""
+        fetched: set[str] = set()
         while not stopped() and (page := link.get(self.route, after=after)["objects"]):
             if not after and self.machine.rank == 0 and order["destination"].startswith(DATASET):
                 latency.report(link, self.route, page)
