@@ -21,9 +21,9 @@ from urllib.parse import urlsplit
 from bench.seaweed import seaweed
 
 STRETCHES = 4  # the tenth that changes, at offsets that pay no heed to chunks
-# Counts matrix products in one thread, and says how many so far for each line on its input.
+# Counts matrix products in one thread, and says how many so far, and in what CPU time, for each line on its input.
 TRAINER = """
-import os, sys, threading
+import os, sys, threading, time
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy
 steps, weights = 0, numpy.random.rand(512, 512).astype("float32")
@@ -34,7 +34,7 @@ def train():
         steps += 1
 threading.Thread(target=train, daemon=True).start()
 for _ in sys.stdin:
-    print(steps, flush=True)
+    print([steps, time.process_time()], flush=True)
 """
 Ask = Callable[[], Any]
 
@@ -72,13 +72,16 @@ def measure(size: int, rounds: int, weed: str, folder: Path) -> dict[str, Any]:
         "commit_ratio": statistics.median(ours / plain for plain, ours in pairs),
         "agent_peak_mb": repeat["peak"] / 1e6,
         "repeat_sent_fraction": repeat["sent"] / size,
-        "training_slowdown": statistics.median(slowdowns),
-        "training_slowdowns": slowdowns,
+        "training_slowdown": statistics.median(slowdown for slowdown, _ in slowdowns),
+        "training_core_share": statistics.median(share for _, share in slowdowns),
     }
 
 
-def _slowdown(weights: Path, size: int, save: Ask) -> float:
-    """The loop has one core to itself. The agent, the server and S3 share the others."""
+def _slowdown(weights: Path, size: int, save: Ask) -> tuple[float, float]:
+    """The loop has one core to itself. The agent, the server and S3 share the others.
+
+    Also returns the share of that core which the loop got with no upload: well under 1, the core was not free.
+    """
     import psutil
 
     cores = sorted(os.sched_getaffinity(0))
@@ -91,13 +94,14 @@ def _slowdown(weights: Path, size: int, save: Ask) -> float:
     with _asking("-c", TRAINER) as trainer:
         os.sched_setaffinity(0, cores)
 
-        def rate(meanwhile: Callable[[], Any]) -> float:
+        def rate(meanwhile: Callable[[], Any]) -> list[float]:
             first, began = trainer.ask(), time.monotonic()
             meanwhile()
-            return (trainer.ask() - first) / (time.monotonic() - began)
+            last, seconds = trainer.ask(), time.monotonic() - began
+            return [(end - start) / seconds for start, end in zip(first, last, strict=True)]
 
         before, during, after = rate(lambda: time.sleep(3)), rate(save), rate(lambda: time.sleep(3))
-    return 1 - during / ((before + after) / 2)
+    return 1 - 2 * during[0] / (before[0] + after[0]), (before[1] + after[1]) / 2
 
 
 class _Child:

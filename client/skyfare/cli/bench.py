@@ -78,5 +78,6 @@ def _checkpoints(asked: Namespace) -> None:
         "A commit took {commit_seconds:.1f} s, {commit_ratio:.2f} times one streamed upload plus one SHA-256 pass, "
         "with the agent at {agent_peak_mb:.0f} MB.\n"
         "With a tenth changed it sent {repeat_sent_fraction:.1%} of the bytes. "
-        "Uploading slowed the training loop by {training_slowdown:.1%}.".format(**report),
+        "Uploading slowed the training loop by {training_slowdown:.1%}; "
+        "without an upload it had {training_core_share:.0%} of a core.".format(**report),
     )
