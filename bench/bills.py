@@ -66,7 +66,7 @@ def add_past_runs() -> None:
 
 def import_while_serving(path: Path, worker: psutil.Process, run: str) -> dict[str, Any]:
     """From the command's start to its end, upload included. A running job's row is written to all the while."""
-    started, peak, waits = time.perf_counter(), 0, []
+    started, peak, cpu, waits = time.perf_counter(), 0, 0.0, []
     with subprocess.Popen([*SKYFARE, "bills", "import", str(path)], stdout=subprocess.PIPE) as command:
         while command.poll() is None:
             asked = time.perf_counter()
@@ -77,11 +77,14 @@ def import_while_serving(path: Path, worker: psutil.Process, run: str) -> dict[s
                     if "read_imports" in child.cmdline():
                         status = Path(f"/proc/{child.pid}/status").read_text()
                         peak = max(peak, int(status.split("VmHWM:")[1].split()[0]) * 1024)
+                        cpu = sum(child.cpu_times()[:2])
             with suppress(subprocess.TimeoutExpired):
                 command.wait(0.25)
         seconds, done = time.perf_counter() - started, json.loads(command.communicate()[0])
     return {
         "seconds": round(seconds, 2),
+        "cpu_seconds": round(cpu, 2),
+        "load_average": round(os.getloadavg()[0], 1),
         "peak_mb": round(peak / 1e6),
         "median_write_seconds": round(sorted(waits)[len(waits) // 2], 3),
         "slowest_write_seconds": round(max(waits), 3),

@@ -1,5 +1,6 @@
 """Generates a legacy Cost and Usage Report of 100 columns, for the import benchmark."""
 
+import gzip
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def write(path: Path, rows: int, resources: int) -> None:
         "resourceTags/user:skyfare-installation": "bench",
     }
     fixed |= {f"product/attribute{n}": f"value of attribute {n}" if n % 3 == 0 else "" for n in range(80)}
-    with pa.output_stream(path, compression="gzip") as stream:
+    with gzip.open(path, "wb", compresslevel=3) as stream:
         for done in range(0, rows, BATCH):
             size = min(BATCH, rows - done)
             hour, resource = random.integers(HOURS, size=size), random.integers(resources, size=size)
@@ -57,4 +58,6 @@ def write(path: Path, rows: int, resources: int) -> None:
                 "resourceTags/user:skyfare-attempt": keys.take(resource),
             }
             table = pa.table(columns | {name: pa.repeat(value, size) for name, value in fixed.items()})
-            csv.write_csv(table, stream, csv.WriteOptions(include_header=not done, quoting_style="none"))
+            options = csv.WriteOptions(include_header=not done, quoting_style="none")
+            csv.write_csv(table, text := pa.BufferOutputStream(), options)
+            stream.write(text.getvalue())
