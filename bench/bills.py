@@ -1,7 +1,4 @@
-"""Times a bill import on a real local server against pyarrow merely reading and summing the same file.
-
-Run `python -m bench.bills [ROWS ...]` from a checkout. It prints one JSON report.
-"""
+"""Times a bill import on a real local server against pyarrow merely reading and summing the same file."""
 
 import json
 import os
@@ -126,4 +123,4 @@ def measure(sizes: list[int], folder: Path) -> list[dict[str, Any]]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(measure([int(rows) for rows in sys.argv[1:]] or [10**6, 10**7], Path(scratch)), indent=2))
+        print(json.dumps({"imports": measure(list(map(int, sys.argv[1:])), Path(scratch))}))

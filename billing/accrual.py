@@ -24,11 +24,11 @@ def open_record(attempt: Attempt, **_: Any) -> None:
 def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decimal, **_: Any) -> None:
     record = CostRecord.objects.select_for_update(no_key=True).get(attempt=attempt)
     day, _created = DailyAccrual.objects.get_or_create(record=record, day=start.date())
-    seconds = (end - start).total_seconds()
+    seconds = 0 if attempt.is_off else (end - start).total_seconds()  # a stopped cluster pays only for its disks
     for row in (record, day):
         row.accrued += amount
         row.gpu_seconds += attempt.gpus * seconds
-    if record.on_demand_per_hour is not None:
+    if seconds and record.on_demand_per_hour is not None:
         day.saving += (record.on_demand_per_hour + attempt.extras_per_hour) * Decimal(seconds / 3600) - amount
     if seconds > 0:
         if attempt.gpus:

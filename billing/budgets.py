@@ -21,7 +21,7 @@ from accounts.models import User, audit
 from billing import money, reports
 from billing.models import USD, Budget
 from billing.money import ZERO
-from jobs.models import WANTED, Attempt, Run
+from jobs.models import WANTED, Attempt, Phase, Power, Run, State
 from jobs.reconciler.scheduling import wake_waiting
 from providers.registry import any_cloud_connected
 from skyfare.errors import BadInput, NotFound, Refused
@@ -83,14 +83,17 @@ def runs_under(budget: Budget, simulated: bool) -> QuerySet[Run]:
 
 def live_attempts(budget: Budget, simulated: bool) -> list[Attempt]:
     """Oldest first. One that is still being launched counts, so that runs submitted together see each other."""
-    attempts = Attempt.objects.filter(ended_at=None, phase__in=WANTED, run__in=runs_under(budget, simulated))
+    attempts = Attempt.objects.filter(
+        ended_at=None, phase__in=[*WANTED, Phase.KEPT], run__in=runs_under(budget, simulated)
+    )
     return list(
         attempts.select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued")).order_by("pk")
     )
 
 
 def hourly_cost(attempt: Attempt) -> Decimal:
-    return attempt.offer.price_per_hour * attempt.num_nodes + attempt.extras_per_hour
+    machines = ZERO if attempt.power == Power.STOPPED else attempt.offer.price_per_hour * attempt.num_nodes
+    return machines + attempt.extras_per_hour
 
 
 def standing(budget: Budget, simulated: bool) -> Standing:
@@ -143,7 +146,8 @@ def _objection(now: Standing, run: Run, hourly: Decimal) -> str:
     if budget.hourly is not None and now.burn + hourly > budget.hourly:
         amounts = f"${now.burn:,.2f}/hr is in use, and this run needs ${hourly:,.2f}/hr"
         return f"{now.subject} allows ${budget.hourly:,.2f}/hr: {amounts}."
-    under_way = run.attempts.filter(number__isnull=False, created_at__gte=run.queued_at).exists()
+    held = run.attempts.filter(number__isnull=False, created_at__gte=run.queued_at)
+    under_way = run.state != State.STOPPED and held.exists()
     if budget.monthly is None or (under_way and budget.action == Budget.Action.REFUSE):
         return ""  # a reclaimed run is not a new one
     if now.exhausted:

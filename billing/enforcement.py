@@ -14,9 +14,12 @@ from accounts.fields import unseal
 from billing import budgets
 from billing.budgets import Standing
 from billing.models import Alert, Budget
-from jobs.models import ENDED, EndReason, State
+from jobs.clusters import power
+from jobs.models import ENDED, EndReason, Kind, Phase, State
 from jobs.reconciler.ending import SAVE_SECONDS, finish
+from jobs.reconciler.scheduling import wake
 from jobs.states import locked
+from providers.registry import why_unstoppable
 from skyfare.errors import SkyfareError
 
 NEARLY = Decimal("0.8")
@@ -56,7 +59,14 @@ def _stop_runs(now: Standing) -> None:
 
 def _stop(run_id: int, reason: str) -> None:
     with locked(run_id) as run:
-        if not run.ended:
+        if run.ended or run.state in (State.STOPPING, State.STOPPED):
+            return
+        live = run.attempts.filter(phase=Phase.LIVE).first()
+        if run.kind == Kind.CLUSTER and live and not why_unstoppable(live.offer.provider, live.offer.market):
+            if run.state in (State.IDLE, State.RUNNING):  # its disks are someone's work, so it is only switched off
+                power.begin_stop(run, f"Stopping. {reason}")
+                wake(run)
+        else:
             reason = f"Stopped. {reason} Once there is room, `skyfare retry {run}` goes on from its last checkpoint."
             finish(run, State.FAILED, reason, why=EndReason.LIMIT, grace=SAVE_SECONDS)
 

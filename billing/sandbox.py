@@ -12,7 +12,7 @@ from accounts.fields import to_millionths
 from billing import imports, invoices
 from billing.formats import Options
 from billing.models import CostRecord, Import
-from jobs.models import WANTED, Attempt
+from jobs.models import Attempt, Phase
 from providers.models import SANDBOX, CloudAccount
 from providers.registry import connection_for
 from providers.sandbox import bills
@@ -23,7 +23,11 @@ PATIENCE = timedelta(seconds=60)
 def machines_ending() -> bool:
     """A run ends a moment before its machines do, and only ended machines are billed."""
     ending = Attempt.objects.filter(run__simulated=True, ended_at=None, started_at__isnull=False)
-    return ending.exclude(phase__in=WANTED).exclude(released_at__lt=timezone.now() - PATIENCE).exists()
+    return (
+        ending.filter(phase__in=[Phase.DRAINING, Phase.RELEASED])
+        .exclude(released_at__lt=timezone.now() - PATIENCE)
+        .exists()
+    )
 
 
 def issue(*, close: bool) -> Import | None:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +22,6 @@ DISCOUNTS = {"aws": Decimal("0.05"), "gcp": Decimal("0.03"), "azure": Decimal("0
 TRANSFER = Decimal("0.01")  # of the machine's price
 TAX = Decimal("0.08")
 HOUR = timedelta(hours=1)
-CYCLES = "CREATE TABLE IF NOT EXISTS cycles (number INTEGER PRIMARY KEY, since REAL, until REAL, closed INTEGER)"
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,11 @@ class Cycle:
     name: str
     final: bool
     machines: Sequence[Row]
+    pauses: Sequence[Row]  # when machines were switched off
 
     def lines(self, provider: str) -> list[Line]:
-        return [line for machine in self.machines if machine["provider"] == provider for line in _lines(machine)]
+        machines = (machine for machine in self.machines if machine["provider"] == provider)
+        return [line for machine in machines for line in _lines(machine, self.pauses)]
 
     def files(self) -> list[tuple[str, bytes]]:
         writers = {"aws": ("cur.csv.gz", _cur), "gcp": ("gcp.jsonl", _gcp), "azure": ("azure.csv", _azure)}
@@ -68,7 +70,6 @@ def issuing(root: Path, now: float, *, close: bool) -> Iterator[Cycle | None]:
     Left alone, a machine is billed some minutes after it ends, and a cycle closes on the next UTC day.
     """
     with books.opened(root) as db:
-        db.execute(CYCLES)
         number, since, issued, closed = db.execute("SELECT * FROM cycles ORDER BY 1 DESC").fetchone() or (0, 0, 0, 1)
         if closed:
             number, since = number + 1, issued
@@ -79,22 +80,31 @@ def issuing(root: Path, now: float, *, close: bool) -> Iterator[Cycle | None]:
         if not final and (not machines or machines[-1]["ended_at"] <= issued):
             yield None
             return
-        yield Cycle(f"SIM-{number}", final, machines)
+        yield Cycle(f"SIM-{number}", final, machines, db.execute("SELECT * FROM pauses").fetchall())
         db.execute("REPLACE INTO cycles VALUES (?, ?, ?, ?)", [number, since, until, final])
 
 
-def _lines(machine: Row) -> Iterator[Line]:
-    start, end = (datetime.fromtimestamp(machine[name], UTC) for name in ("started_at", "ended_at"))
-    price = Decimal(machine["price_per_hour"])
-    rates = [(machine["id"], f"{machine['instance_type']} ({machine['market']})", price)]
-    if machine["provider"] != "lambda":
-        disk = Decimal(machine["disk_price_per_gb_month"]) * machine["disk_gb"] / 730
-        rates += [(f"{machine['id']}-disk", "Disk", disk), (machine["id"], "Data transfer", price * TRANSFER)]
-    hour = start.replace(minute=0, second=0, microsecond=0)
-    while hour < end:
-        hours = Decimal(str((min(end, hour + HOUR) - max(start, hour)) / HOUR))
-        yield from (Line(machine, name, item, hour, round(rate * hours, 10)) for name, item, rate in rates if rate)
-        hour += HOUR
+def _lines(machine: Row, pauses: Sequence[Row]) -> Iterator[Line]:
+    name, start, end, price = (
+        machine["id"],
+        machine["started_at"],
+        machine["ended_at"],
+        Decimal(machine["price_per_hour"]),
+    )
+    off = [(pause["since"], pause["until"] or end) for pause in pauses if pause["machine"] == name]
+    for hour in range(int(start // 3600) * 3600, math.ceil(end), 3600):
+        held = _hours_within(hour, start, end)
+        on = held - sum(_hours_within(hour, *pause) for pause in off)
+        costs = [(name, f"{machine['instance_type']} ({machine['market']})", price * on)]
+        if machine["provider"] != "lambda":
+            disk = Decimal(machine["disk_price_per_gb_month"]) * machine["disk_gb"] / 730
+            costs += [(f"{name}-disk", "Disk", disk * held), (name, "Data transfer", price * on * TRANSFER)]
+        at = datetime.fromtimestamp(hour, UTC)
+        yield from (Line(machine, resource, item, at, round(cost, 10)) for resource, item, cost in costs if cost)
+
+
+def _hours_within(hour: int, start: float, end: float) -> Decimal:
+    return Decimal(str(max(0, min(end, hour + 3600) - max(start, hour)))) / 3600
 
 
 def _taxes(lines: Sequence[Line]) -> dict[datetime, Decimal]:

@@ -14,6 +14,8 @@ CREATE TABLE IF NOT EXISTS machines (
 );
 CREATE INDEX IF NOT EXISTS by_key ON machines (key);
 CREATE INDEX IF NOT EXISTS existing ON machines (zone, instance_type) WHERE ended_at IS NULL;
+CREATE TABLE IF NOT EXISTS pauses (machine TEXT, since REAL, until REAL);
+CREATE TABLE IF NOT EXISTS cycles (number INTEGER PRIMARY KEY, since REAL, until REAL, closed INTEGER);
 CREATE TABLE IF NOT EXISTS faults (kind TEXT PRIMARY KEY, remaining INTEGER);
 CREATE TABLE IF NOT EXISTS market (only INTEGER PRIMARY KEY, csv TEXT);
 """

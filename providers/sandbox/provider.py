@@ -84,12 +84,19 @@ class Sandbox:
 
     def stop(self, group: Group) -> None:
         for row in self._rows(group.key):
+            if row["state"] != "stopped":
+                with books.opened(self.root) as db:
+                    db.execute("INSERT INTO pauses VALUES (?, ?, NULL)", [row["id"], time.time()])
             self._set(row, state="stopped")
             processes.power_off(self._folder(row))
 
     def start(self, group: Group) -> None:
         for row in self._rows(group.key):
             if row["state"] == "stopped":
+                with books.opened(self.root) as db:
+                    db.execute(
+                        "UPDATE pauses SET until = ? WHERE machine = ? AND until IS NULL", [time.time(), row["id"]]
+                    )
                 self._boot(row, 0)
 
     def inventory(self) -> list[Tagged]:

@@ -10,7 +10,8 @@ import time_machine
 from accounts.models import AuditEntry
 from billing import budgets, enforcement
 from billing.models import Alert, Budget
-from jobs.models import State
+from jobs.models import Kind, Run, State
+from pricing.models import Offer
 from skyfare.errors import BadInput, Refused
 from tests.billing.conftest import JUNE_3
 from tests.billing.exports import cur, table
@@ -104,6 +105,20 @@ def test_stopping_spares_the_oldest_runs_that_fit_and_other_teams(books):
     assert states() == ["running", "failed", "running", "running"]
     set_budget(books, monthly=16)
     assert states() == ["failed", "failed", "failed", "running"]
+
+
+def test_a_cluster_is_switched_off_with_its_disks_kept_and_needs_room_to_start(books):
+    run = running(books, 6)
+    Run.objects.update(kind=Kind.CLUSTER)
+    Offer.objects.update(market="on-demand")
+    set_budget(books, monthly=5, action="stop")
+    enforcement.watch()
+    assert (Run.objects.get().state, run.attempts.get().phase) == ("stopping", "live")
+    run.state = State.STOPPED
+    run.attempts.update(power="stopped")
+    assert set_budget(books, action="refuse").burn == 0
+    with pytest.raises(Refused, match="used up"):
+        budgets.admit(run, Decimal(6))
 
 
 def test_each_alert_goes_out_once_and_a_failed_channel_is_tried_again(books, webhook, mailoutbox, settings, clock):

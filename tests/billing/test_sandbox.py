@@ -45,3 +45,11 @@ def test_each_cloud_bills_in_its_own_format_with_its_discount_and_tax(tmp_path, 
         (bill,) = read(tmp_path, dict(cycle.files())).bills()
     machine, disk, transfer = Decimal(15), Decimal("0.15"), Decimal("0.15")
     assert (bill.format, bill.total) == (format, (machine + disk + transfer) * Decimal(factors))
+
+
+def test_a_machine_that_is_switched_off_pays_only_for_its_disk(tmp_path):
+    end_machine(tmp_path, "a", "aws", NOON)
+    with books.opened(tmp_path) as db:
+        db.execute("INSERT INTO pauses VALUES ('a', ?, NULL)", [NOON - 3600])
+    with bills.issuing(tmp_path, NOON, close=True) as cycle:
+        assert sum(line.cost for line in cycle.lines("aws")) == 5 + Decimal("0.05") + Decimal("0.15")

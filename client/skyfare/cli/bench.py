@@ -28,6 +28,10 @@ def bench(parser: ArgumentParser) -> None:
     saving.add_argument("--rounds", type=int, default=3, metavar="N")
     saving.set_defaults(act=_checkpoints)
 
+    bills = commands.add_parser("bills", help="time a large bill import against pyarrow merely reading the file")
+    bills.add_argument("--rows", type=int, nargs="+", default=[10**6, 10**7], metavar="N")
+    bills.set_defaults(act=_bills)
+
 
 def run(module: str, *arguments: object) -> Any:
     command, environment = local_server.python(module, *map(str, arguments))
@@ -81,3 +85,13 @@ def _checkpoints(asked: Namespace) -> None:
         "Uploading slowed the training loop by {training_slowdown:.1%}; "
         "without an upload it had {training_core_share:.0%} of a core.".format(**report),
     )
+
+
+def _bills(asked: Namespace) -> None:
+    if min(asked.rows) < 1:
+        raise BadInput("--rows is 1 or more.", code="usage")
+    output.say("Writing the reports. Ten million rows take a few minutes.")
+    report = run("bench.bills", *asked.rows)
+    columns = ("rows", "pyarrow_seconds", "seconds", "times_pyarrow", "peak_mb", "slowest_write_seconds")
+    header = ("ROWS", "PYARROW S", "IMPORT S", "RATIO", "PEAK MB", "SLOWEST RUN UPDATE S")
+    output.show(report, output.table(header, [[each[name] for name in columns] for each in report["imports"]]))
