@@ -15,7 +15,6 @@ from jobs.reconciler.scheduling import wake, wake_cloud
 from providers.base import Provider
 from skyfare.spec import units
 
-VERDICT_PATIENCE = timedelta(minutes=2)
 ABSENCE = timedelta(minutes=2)  # a gap this long means that we were away, not the node
 
 
@@ -48,10 +47,12 @@ def inspect(turn: Turn, provider: Provider) -> None:
 
 def cloud_has_spoken(attempt: Attempt, exited_at: datetime, now: datetime) -> bool:
     """Rule 5: a job also dies when one of its machines is taken, so the cloud is asked before it counts as failed."""
-    if (attempt.checked_at is None or attempt.checked_at < exited_at) and now < exited_at + VERDICT_PATIENCE:
+    if attempt.checked_at and attempt.checked_at >= exited_at:
+        return True
+    # However long it takes: a cloud that cannot answer could not terminate the machines either.
+    if attempt.due_at is None or now < exited_at + timedelta(seconds=2):
         wake_cloud(attempt)
-        return False
-    return True
+    return False
 
 
 def _silence(attempt: Attempt, now: datetime) -> float | None:

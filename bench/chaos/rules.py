@@ -1,0 +1,80 @@
+"""The five rules, and that money adds up, checked against what the cloud really holds."""
+
+from collections import Counter
+from decimal import Decimal
+
+from django.db.models import Sum
+
+from bench.chaos.cloud import Box
+from billing.models import CostRecord
+from jobs.models import Attempt, EndReason, Execution, Phase, Run, State
+
+ROW, OUTLIVES, WRITER, ABSENCE, RECLAIM, MONEY, PROGRESS = (
+    "1: no machine without a row",
+    "2: no machine outlives its attempt",
+    "3: one writer",
+    "4: the server's absence kills nothing",
+    "5: a reclaim is not a failure, and a failure is not a reclaim",
+    "money adds up",
+    "every run ends once the faults do",
+)
+
+
+class Broken(BaseException):
+    """Not an Exception, so that no handler in the code under test can swallow it."""
+
+    def __init__(self, rule: str, detail: str) -> None:
+        self.rule, self.detail = rule, detail
+
+
+def require(holds: object, rule: str, detail: object) -> None:
+    if not holds:
+        raise Broken(rule, str(detail))
+
+
+def check_launch(key: str, size: int, boxes: list[Box]) -> None:
+    require(all(box.group.key != key for box in boxes), ROW, f"{key} was launched twice")
+    require(Attempt.objects.filter(key=key, nodes__rank=size - 1).exists(), ROW, f"{key} has no rows")
+
+
+def check(boxes: list[Box], crashing: set[int]) -> None:
+    fields = ("key", "run", "phase", "end_reason", "ended_at", "accrued", "run__state", "run__exit_code")
+    attempts = list(Attempt.objects.order_by("pk").values(*fields))
+    for attempt in attempts:
+        key, own = attempt["key"], [box for box in boxes if box.group.key == attempt["key"]]
+        reclaimed, broken = any(box.reclaimed for box in own), any(box.broken for box in own)
+        if attempt["ended_at"]:  # what a stalled worker launches after that is the sweeper's, and is checked at the end
+            require(all(box.state == "gone" or box.late for box in own), OUTLIVES, f"{key} has ended")
+        if attempt["end_reason"] == EndReason.LOST:
+            require(broken or any(box.late for box in own), RECLAIM if reclaimed else ABSENCE, f"{key} is called lost")
+        if attempt["end_reason"] == EndReason.RECLAIMED:
+            require(reclaimed or any(box.late for box in own), RECLAIM, f"{key} is called reclaimed")
+        if attempt["end_reason"] == EndReason.FAILED:
+            require(attempt["run"] in crashing, RECLAIM, f"{key} is called failed")
+            require(attempt["run__state"] == State.FAILED, RECLAIM, f"{key} failed and its run goes on")
+    working = Execution.objects.filter(node__attempt__phase__in=(Phase.LIVE, Phase.DRAINING))
+    writers = Counter(run for run, _ in set(working.values_list("command__run", "node__attempt")))
+    require(max(writers.values(), default=0) <= 1, WRITER, "two attempts of one run have the job")
+    records = CostRecord.objects.annotate(by_day=Sum("days__accrued")).values_list("attempt__key", "accrued", "by_day")
+    costs = {key: (accrued, by_day or 0) for key, accrued, by_day in records}
+    for attempt in attempts:
+        accrued = attempt["accrued"]
+        require(costs.get(attempt["key"], (0, 0)) == (accrued, accrued), MONEY, f"the sums of {attempt['key']} differ")
+
+
+def check_end(boxes: list[Box], crashing: set[int], cancelled: set[int]) -> None:
+    require(all(box.state == "gone" for box in boxes), OUTLIVES, "a machine is left at the end")
+    for run in Run.objects.all():
+        require(run.ended and not run.attempts.filter(ended_at=None).exists(), PROGRESS, f"a run is {run.state}")
+        if run.pk not in cancelled and "in a row were lost" not in run.reason:
+            expected = State.FAILED if run.pk in crashing else State.SUCCEEDED
+            require(run.state == expected, RECLAIM, f"a run {run.state}: {run.reason}")
+    for attempt in Attempt.objects.all():
+        own = [box for box in boxes if box.group.key == attempt.key]
+        require(bool(attempt.started_at) == bool(own) or any(box.late for box in own), MONEY, f"{attempt} and its cost")
+        if attempt.accrued_until and attempt.started_at:
+            hours = Decimal((attempt.accrued_until - attempt.started_at).total_seconds()) / 3600
+            require(abs(attempt.accrued - attempt.price_per_hour * hours) < Decimal("0.001"), MONEY, f"{attempt}")
+            require(
+                attempt.ended_at and attempt.accrued_until >= attempt.ended_at, MONEY, f"{attempt} stopped accruing"
+            )
