@@ -25,12 +25,28 @@ UPLOAD_GB = float(os.environ.get("SKYFARE_UPLOAD_GB", 5))  # the most that one l
 UPLOAD_KEEP_DAYS = float(os.environ.get("SKYFARE_UPLOAD_KEEP_DAYS", 7))  # after a run has ended, for a retry
 # A machine that its cloud calls running counts as lost after this long without a word, while the server is up.
 SILENCE_SECONDS = int(os.environ.get("SKYFARE_SILENCE_SECONDS", 1800))
+MIN_FREE_MB = int(os.environ.get("SKYFARE_MIN_FREE_MB", 256))  # with less, new work is refused
+SUBMISSIONS_PER_MINUTE = int(os.environ.get("SKYFARE_SUBMISSIONS_PER_MINUTE", 6000))  # for each user
+# 0 keeps for ever. Logs and checkpoints count from the end of their run.
+KEEP_DAYS = {
+    kind: float(os.environ.get(f"SKYFARE_KEEP_{kind.upper()}_DAYS", days))
+    for kind, days in {"logs": 365, "checkpoints": 0, "quotes": 90, "prices": 400}.items()
+}
 
 SECRET_KEY, *SECRET_KEY_FALLBACKS = secret_keys(HOME)
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if DEPLOYED:  # behind a proxy that ends TLS
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_REDIRECT_EXEMPT = [
+        "^(agent|api|store)/",
+        "^(healthz|metrics)$",
+    ]  # these use no cookie, and may be on loopback
+    SECURE_HSTS_SECONDS = 365 * 86400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 INSTALLED_APPS = [
     "config",
@@ -41,6 +57,7 @@ INSTALLED_APPS = [
     "billing",
     "notifications",
     "web",
+    "operations",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -56,6 +73,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "config.guards.Guards",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -143,6 +161,11 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": [
+        "config.guards.BoundedJson",
+        "rest_framework.parsers.FormParser",
+        "rest_framework.parsers.MultiPartParser",
+    ],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "config.errors.api_error",

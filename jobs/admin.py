@@ -6,7 +6,7 @@ from accounts.access import signed_in
 from accounts.admin import ReadOnlyAdmin
 from accounts.models import audit
 from jobs import routing_admin, runs  # noqa: F401
-from jobs.models import Run, Stray, TeamIdentity
+from jobs.models import AllowedBucket, Run, Stray, TeamIdentity
 from jobs.reconciler.scheduling import send
 
 
@@ -39,3 +39,9 @@ class StrayAdmin(ReadOnlyAdmin):
 @admin.register(TeamIdentity)
 class TeamIdentityAdmin(admin.ModelAdmin):
     list_display = ["team", "account", "identity"]
+
+
+@admin.register(AllowedBucket)
+class AllowedBucketAdmin(admin.ModelAdmin):
+    list_display = ["url", "team", "writable"]
+    list_filter = ["team"]

@@ -68,7 +68,7 @@ def retry(user: User, run: Run) -> Run:
         run.exit_code = None
         run.queued_at = run.seeking_since = timezone.now()
         run.save()
-        run.commands.update(state=CommandState.PENDING, exit_code=None, ended_at=None)
+        run.commands.update(state=CommandState.PENDING, exit_code=None, ended_at=None, log_removed=False)
         move(run, State.QUEUED, f"Retried by {user}.")
         audit(user, "run.retry", run)
         for attempt in run.attempts.filter(phase=Phase.KEPT):

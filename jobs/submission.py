@@ -13,8 +13,9 @@ from django.utils import timezone
 from accounts.access import team_for
 from accounts.fields import seal
 from accounts.models import Team, User, audit
-from jobs import named_secrets
+from jobs import intake, named_secrets
 from jobs.data import sources
+from jobs.data.rights import rights_of
 from jobs.models import BucketMount, Command, FallbackPolicy, Kind, Run, State, Upload
 from jobs.reconciler import choosing
 from jobs.reconciler.scheduling import wake
@@ -50,7 +51,7 @@ Prepared = tuple[Submission, list[BucketMount]]
 def quote(user: User, submission: Submission) -> Quote:
     """What a launch would do now, or why it would be refused. Nothing is kept."""
     with named_secrets.filled(user, submission.task) as task:
-        return _advise(user, replace(submission, task=sources.measured(task))).quote
+        return _advise(user, replace(submission, task=sources.measured(task, rights_of(user, task)))).quote
 
 
 def _advise(user: User, submission: Submission) -> Advice:
@@ -61,6 +62,7 @@ def _advise(user: User, submission: Submission) -> Advice:
 
 
 def submit(user: User, submission: Submission) -> Run:
+    intake.require_pace(user)
     key = submission.idempotency_key
     submission, mounts = prepare(user, submission)
     for tries_left in reversed(range(20)):
@@ -79,6 +81,7 @@ def prepare(user: User, submission: Submission, *, routed: bool = True) -> Prepa
 
     A task that would be refused makes no bucket. One for machines that exist is not `routed`.
     """
+    intake.require_disk()
     with named_secrets.filled(user, submission.task) as task:
         submission = replace(submission, task=task)
         for problem in review.blockers((_on_cloud(task, submission.cloud)).expanded()):
@@ -86,7 +89,8 @@ def prepare(user: User, submission: Submission, *, routed: bool = True) -> Prepa
         if not sources.uses_buckets(task):
             return submission, []
         chosen = _advise(user, submission).chosen if routed else None
-        mounts = sources.resolve(task.expanded(), simulated=submission.sandbox or not any_cloud_connected())
+        simulated = submission.sandbox or not any_cloud_connected()
+        mounts = sources.resolve(task.expanded(), rights_of(user, task), simulated=simulated)
         sources.make_missing(mounts, chosen.offer if chosen else None)
         return replace(submission, task=sources.with_dataset_facts(task, mounts)), mounts
 

@@ -66,7 +66,7 @@ def take_lock() -> IO[str]:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise Refused("The server is already running or starting. See `skyfare server status`.") from None
+        raise Refused("The server is running or starting. `skyfare server stop` stops it.") from None
     return lock
 
 

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from accounts.access import signed_in
 from accounts.api.base import NewestFirst, valid
-from jobs import logs, pulses, runs, submission, uploads
+from jobs import intake, logs, pulses, runs, submission, uploads
 from jobs.api import shapes
 from jobs.models import Run
 from pricing.quotes import quote_json
@@ -118,5 +118,6 @@ def create_quote(request: Request) -> Response:
 @api_view(["POST"])
 def create_upload(request: Request) -> Response:
     """List a task's local files. PUT each `missing` chunk to its URL, then submit the task with this `id`."""
+    intake.require_disk()
     upload, missing = uploads.begin(signed_in(request), uploads.NewUpload.model_validate(request.data))
     return Response({"id": upload.pk, "missing": missing}, 201)

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from jobs.data.mounts import own_store
+from jobs.data.rights import Rights
 from jobs.models import BucketMount, Command
 from pricing.models import Offer
 from providers.models import CLOUD_NAMES, CloudAccount
 from providers.registry import any_cloud_connected
-from skyfare.errors import BadInput, SkyfareError
+from skyfare.errors import BadInput, Forbidden, SkyfareError
 from skyfare.spec import Task
 from skyfare.spec.mounts import DATASET, OUTPUTS, Mount, is_remote
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from providers.buckets import Location
 
 MOST_COUNTED = 20_000  # objects; a user is waiting
+ASK = "ask an admin to add it under Allowed buckets in /admin/"
 FIRST_REGIONS = {"aws": "us-east-1", "gcp": "us-central1"}
 CLOUD_OF_STORE = {"s3": "aws", "gcs": "gcp", "azure": "azure"}
 
@@ -27,36 +29,39 @@ def uses_buckets(task: Task) -> bool:
     return bool(task.dataset or task.file_mounts)
 
 
-def resolve(task: Task, *, simulated: bool) -> list[BucketMount]:
+def resolve(task: Task, rights: Rights, *, simulated: bool) -> list[BucketMount]:
     """Unsaved rows. It asks the buckets and makes nothing, so call it before the submission's transaction."""
     mounts = []
-    if dataset := _dataset(task):
+    if dataset := _dataset(task, rights):
         mounts.append(dataset)
     for destination, mount in task.file_mounts.items():
         with _blaming(f"file_mounts.{destination}"):
             if isinstance(mount.source, str) and is_remote(mount.source):
-                found = _existing(mount.source)
+                found = _existing(mount.source, rights)
                 if mount.mode == "COPY":
                     _require_content(found)
             elif mount.name and not (mount.local_sources and mount.mode == "COPY"):
-                found = _named(mount, simulated)
+                found = _named(mount, rights, simulated)
             else:
                 continue
         found.destination = destination.rstrip("/")
         if found.destination in (OUTPUTS, *(each.destination for each in mounts)):
             raise BadInput(f"file_mounts: {destination} is taken. Mount this somewhere else.", field="file_mounts")
         found.synced = mount.mode != "COPY" and not found.single and not found.store.startswith("*@")
+        if found.synced and not found.prefix and not rights.allow(found.label, writing=True):
+            message = f"Your team may read {found.label}, but not write to it. Add `mode: COPY`, or {ASK}."
+            raise Forbidden(f"file_mounts.{destination}: {message}", field=f"file_mounts.{destination}")
         mounts.append(found)
     if not simulated:
         _require_room(task, mounts)
     return mounts
 
 
-def _dataset(task: Task) -> BucketMount | None:
+def _dataset(task: Task, rights: Rights) -> BucketMount | None:
     if not task.dataset or not is_remote(task.dataset.uri):
         return None
     with _blaming("dataset"):
-        found = _existing(task.dataset.uri)
+        found = _existing(task.dataset.uri, rights)
         _require_content(found)
     found.destination = f"{DATASET}/{found.label.rpartition('/')[2]}" if found.single else DATASET
     return found
@@ -68,11 +73,11 @@ def attach(command: Command, mounts: list[BucketMount]) -> None:
         mount.save()
 
 
-def measured(task: Task) -> Task:
+def measured(task: Task, rights: Rights) -> Task:
     """For a quote: the dataset's bucket is asked only for what the task leaves out."""
     if not task.dataset or (task.dataset.size_gb is not None and task.dataset.region) or not any_cloud_connected():
         return task
-    return with_dataset_facts(task, list(filter(None, [_dataset(task.expanded())])))
+    return with_dataset_facts(task, list(filter(None, [_dataset(task.expanded(), rights)])))
 
 
 def with_dataset_facts(task: Task, mounts: list[BucketMount]) -> Task:
@@ -96,20 +101,23 @@ def make_missing(mounts: list[BucketMount], first: Offer | None) -> None:
             create(CloudAccount.objects.get(name=mount.store.partition("@")[0]), location, where)
 
 
-def _existing(url: str) -> BucketMount:
+def _existing(url: str, rights: Rights) -> BucketMount:
     from providers.account_buckets import name_of
     from providers.buckets import Denied, Location
 
     location = Location.parse(url)
-    _require_allowed(location)
+    _require_not_ours(location)
     connect = f"`skyfare clouds connect {location.cloud}`"
     if not any_cloud_connected():  # until then nothing contacts a cloud
         raise BadInput(f"{url} cannot be read while no cloud is connected. Run {connect}, or use a local path.")
-    accounts = _accounts(location.cloud)
+    allowed = rights.allow(str(location))
+    accounts = _accounts(location.cloud) if allowed else []  # anyone may read what is public
     readers: list[CloudAccount | None] = [*accounts] or [None]
     for account in readers:
         with suppress(Denied):
             return _measured(name_of(account, location), location)
+    if not allowed:
+        raise Forbidden(f"{url} is not public, nor allowed for your team. To use it, {ASK}.")
     if accounts:
         names = ", ".join(account.name for account in accounts)
         raise BadInput(
@@ -134,7 +142,7 @@ def _measured(name: str, location: "Location") -> BucketMount:
     return found
 
 
-def _named(mount: Mount, simulated: bool) -> BucketMount:
+def _named(mount: Mount, rights: Rights, simulated: bool) -> BucketMount:
     """`name` asks for a bucket to reuse or make. Where we would not make a real one, it is a folder of the team's."""
     from providers.account_buckets import name_of
     from providers.buckets import Location
@@ -144,6 +152,10 @@ def _named(mount: Mount, simulated: bool) -> BucketMount:
         raise BadInput(f"{name!r} cannot name a bucket. Use 3 to 63 lower-case letters, digits, dots and dashes.")
     clouds = [CLOUD_OF_STORE[mount.store]] if mount.store else ["aws", "gcp"]
     accounts = [account for cloud in clouds if cloud != "azure" for account in _accounts(cloud)[:1]]
+    if not simulated and accounts:
+        accounts = [account for account in accounts if rights.allow(str(Location(account.cloud, name)), writing=True)]
+        if mount.store and not accounts:
+            raise Forbidden(f"The bucket {name} is not allowed for your team. Leave out `store`, or {ASK}.")
     if simulated or not accounts:
         if not simulated and mount.store in ("s3", "gcs"):
             raise BadInput(f"`store: {mount.store}` needs an account. Run `skyfare clouds connect {clouds[0]}`.")
@@ -151,7 +163,7 @@ def _named(mount: Mount, simulated: bool) -> BucketMount:
     free = []
     for account in accounts:
         try:
-            return _existing(str(Location(account.cloud, name)))
+            return _existing(str(Location(account.cloud, name)), rights)
         except BadInput as error:
             refusal = error
             free += [account] if error.code == "no_such_bucket" else []
@@ -167,7 +179,7 @@ def _accounts(cloud: str) -> list[CloudAccount]:
     return list(CloudAccount.objects.filter(cloud=cloud).order_by("-enabled", "pk"))
 
 
-def _require_allowed(location: "Location") -> None:
+def _require_not_ours(location: "Location") -> None:
     from providers.account_buckets import is_ours
 
     if is_ours(location):

@@ -118,6 +118,7 @@ class Migration(migrations.Migration):
                 ('exit_code', models.IntegerField(null=True)),
                 ('created_at', models.DateTimeField(default=django.utils.timezone.now)),
                 ('ended_at', models.DateTimeField(null=True)),
+                ('log_removed', models.BooleanField(default=False)),
                 ('log_size', models.BigIntegerField(default=0)),
                 ('run', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='commands', to='jobs.run')),
             ],
@@ -163,6 +164,15 @@ class Migration(migrations.Migration):
                 ('idle_seconds', models.FloatField(null=True)),
                 ('stalled_seconds', models.FloatField(null=True)),
                 ('flag', models.CharField(blank=True, max_length=200)),
+            ],
+        ),
+        migrations.CreateModel(
+            name='AllowedBucket',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('url', models.CharField(help_text='Such as s3://bucket or gs://bucket/folder.', max_length=1000, verbose_name='URL')),
+                ('writable', models.BooleanField(default=False, help_text='Jobs may also mount it and write to it.')),
+                ('team', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='allowed_buckets', to='accounts.team')),
             ],
         ),
         migrations.CreateModel(

@@ -4,7 +4,7 @@ from jobs.models.checkpoints import Checkpoint, CheckpointPart, Saving, Upload
 from jobs.models.clouds import AccountCheck, TeamIdentity, Tunnel
 from jobs.models.clusters import Cluster
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
-from jobs.models.data import BucketMount
+from jobs.models.data import AllowedBucket, BucketMount
 from jobs.models.policies import FallbackPolicy
 from jobs.models.queue import GpuCap, Ticket
 from jobs.models.runs import ENDED, Event, Kind, Pulse, Run, State
@@ -15,6 +15,7 @@ __all__ = [
     "WANTED",
     "AccountCheck",
     "Activity",
+    "AllowedBucket",
     "Attempt",
     "BucketMount",
     "Call",

@@ -32,6 +32,7 @@ class Command(models.Model):
     exit_code = models.IntegerField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
+    log_removed = models.BooleanField(default=False)  # by retention
     log_size = models.BigIntegerField(default=0)
 
     class Meta:

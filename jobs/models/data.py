@@ -1,6 +1,9 @@
+from django.core.exceptions import ValidationError
 from django.db import models
 
+from accounts.models import Team
 from jobs.models.commands import Command
+from skyfare.errors import BadInput
 
 
 class BucketMount(models.Model):
@@ -20,3 +23,22 @@ class BucketMount(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("command", "destination", name="one_mount")]
+
+
+class AllowedBucket(models.Model):
+    """A bucket, or a folder of one, that a team's members may use with the server's cloud credentials."""
+
+    team = models.ForeignKey(Team, models.CASCADE, related_name="allowed_buckets")
+    url = models.CharField("URL", max_length=1000, help_text="Such as s3://bucket or gs://bucket/folder.")
+    writable = models.BooleanField(default=False, help_text="Jobs may also mount it and write to it.")
+
+    def __str__(self) -> str:
+        return self.url
+
+    def clean(self) -> None:
+        from providers.buckets import Location
+
+        try:
+            self.url = str(Location.parse(self.url))
+        except BadInput as error:
+            raise ValidationError({"url": error.message}) from None

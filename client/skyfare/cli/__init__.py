@@ -50,6 +50,9 @@ COMMANDS = {
     "secrets": ("access:secrets", "keep secrets that a team's tasks can name"),
     "invite": ("access:invite", "invite someone to the web app"),
     "server": ("server:server", "start, stop or inspect the local server"),
+    "backup": ("operations:backup", "save the whole installation to a file, while it runs"),
+    "restore": ("operations:restore", "fill an empty installation from a backup"),
+    "rotate-key": ("operations:rotate_key", "encrypt the stored secrets with a new key"),
     "bench": ("bench:bench", "run a benchmark"),
     "sandbox": ("sandbox:sandbox", "work the simulated clouds"),
 }

@@ -1,0 +1,27 @@
+"""Which buckets a submission may reach with the server's cloud credentials."""
+
+from typing import NamedTuple
+
+from accounts.access import team_for
+from accounts.models import User
+from skyfare.spec import Task
+
+
+class Rights(NamedTuple):
+    """Each is a bucket's or a folder's URL. The empty one covers all."""
+
+    readable: list[str]
+    writable: list[str]
+
+    def allow(self, url: str, *, writing: bool = False) -> bool:
+        return any(
+            not each or f"{url}/".startswith(f"{each}/") for each in (self.writable if writing else self.readable)
+        )
+
+
+def rights_of(user: User, task: Task) -> Rights:
+    if user.is_admin:
+        return Rights([""], [""])
+
+    allowed = list(team_for(user, task.team).allowed_buckets.exclude(url=""))
+    return Rights([each.url for each in allowed], [each.url for each in allowed if each.writable])

@@ -1,0 +1,28 @@
+"""When the server takes no new work, so that what it has can finish."""
+
+import shutil
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from accounts.models import User
+from jobs.models import Run
+from skyfare.errors import Refused
+
+
+def require_disk() -> None:
+    free = shutil.disk_usage(settings.HOME).free
+    if free < settings.MIN_FREE_MB * 2**20:
+        raise Refused(
+            f"The server's disk is nearly full ({free // 2**20:,} MB free), so it takes no new work. An admin must "
+            "make room.",
+            code="disk_full",
+        )
+
+
+def require_pace(user: User) -> None:
+    """A loop gone wrong must not buy machines without end."""
+    most, since = settings.SUBMISSIONS_PER_MINUTE, timezone.now() - timedelta(minutes=1)
+    if Run.objects.filter(created_at__gt=since, user=user)[most - 1 : most].exists():
+        raise Refused(f"You have submitted {most:,} runs in a minute, which is the limit. Wait.", code="too_many")

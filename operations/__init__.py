@@ -1,0 +1,1 @@
+"""What an operator does to a whole installation: backup, restore, retention and key rotation."""

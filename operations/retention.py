@@ -1,0 +1,66 @@
+"""Removes what has outlived its use. Runs, attempts, cost records and bills are never removed."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from jobs import logs
+from jobs.checkpoints.pruning import prune
+from jobs.models import Attempt, Checkpoint, Command, LogChunk, Pulse, Run
+from jobs.states import locked
+from pricing.models import PriceChange, Quote
+from providers import stores
+
+BATCH = 500
+
+
+def apply() -> None:
+    now = timezone.now()
+    for kind, remove in (("logs", _logs), ("checkpoints", _checkpoints), ("quotes", _quotes), ("prices", _prices)):
+        if days := settings.KEEP_DAYS[kind]:
+            remove(now - timedelta(days=days))
+    _delete(Pulse.objects.filter(at__lt=now - timedelta(days=1)))
+    _delete(Session.objects.filter(expire_date__lt=now))
+
+
+def _delete(rows: QuerySet) -> None:
+    """In short transactions, so that runs are served meanwhile."""
+    while batch := list(rows.values_list("pk", flat=True)[:BATCH]):
+        rows.model._base_manager.filter(pk__in=batch).delete()
+
+
+def _logs(before: datetime) -> None:
+    old = Command.objects.filter(run__ended_at__lt=before, log_removed=False)
+    for pk, run_id in list(old.values_list("pk", "run")):
+        with locked(run_id):
+            if not old.filter(pk=pk).update(log_removed=True, log_size=0):  # it has just been retried
+                continue
+            chunks = LogChunk.objects.filter(command=pk)
+            for store, key in chunks.exclude(key="").values_list("store", "key"):
+                transaction.on_commit(lambda store=store, key=key: stores.store_named(store).delete([key]), robust=True)  # type: ignore[misc]
+            chunks.delete()
+            logs.remark_on(pk, f"This log was removed {settings.KEEP_DAYS['logs']:g} days after the run ended.")
+
+
+def _checkpoints(before: datetime) -> None:
+    old = Checkpoint.objects.filter(pruned=False, run__ended_at__lt=before)
+    for run_id in set(old.values_list("run", flat=True)):
+        if Run.objects.filter(pk=run_id, ended_at__lt=before).exists():
+            prune(run_id, kept=0)
+
+
+def _quotes(before: datetime) -> None:
+    latest = Run.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), quote__isnull=False).values("quote")
+    _delete(Quote.objects.filter(created_at__lt=before).exclude(pk__in=latest))
+
+
+def _prices(before: datetime) -> None:
+    """Each offer keeps the price that was in force at the cut, and an open attempt all that it has yet to accrue."""
+    unaccrued = Attempt.objects.filter(ended_at=None, accrued_until__lt=before).order_by("accrued_until").first()
+    before = unaccrued.accrued_until if unaccrued and unaccrued.accrued_until else before
+    superseded = PriceChange.objects.filter(offer=OuterRef("offer"), at__gt=OuterRef("at"), at__lte=before)
+    _delete(PriceChange.objects.filter(Exists(superseded), at__lt=before))
