@@ -7,10 +7,11 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from django.db.models import Q
 from django.utils import timezone
 
 from accounts.fields import to_millionths
-from jobs.models import Attempt, Run
+from jobs.models import Attempt, EndReason, Phase, Run
 from jobs.states import note
 from pricing.offers import iso
 from skyfare.meter import time_text
@@ -19,7 +20,8 @@ from skyfare.meter import time_text
 def of_runs(runs: Sequence[Run]) -> dict[int, list[dict[str, Any]]]:
     attempts = defaultdict(list)
     held = Attempt.objects.filter(run__in=runs, number__isnull=False).select_related("offer", "restored")
-    for attempt in held.order_by("number"):
+    trials = Q(phase__in=(Phase.STANDBY, Phase.PROBE)) | Q(end_reason=EndReason.PROBED)  # the job was never on these
+    for attempt in held.exclude(trials).order_by("number"):
         attempts[attempt.run_id].append(attempt)
     return {
         run.pk: [_move(*pair) for pair in itertools.pairwise(attempts[run.pk]) if pair[0].end_reason] for run in runs
