@@ -14,7 +14,7 @@ def test_a_move_costs_the_unsaved_work_and_the_new_start_and_a_probe_is_no_move(
         rig.new_attempt(run)
         row = run.attempts.filter(number=None)
         times = {name: zero + timedelta(minutes=value) for name, value in minutes.items()}
-        row.update(number=number, price_per_hour=hourly, end_reason=end_reason, **times)
+        row.update(number=number, price_per_hour=hourly, end_reason=end_reason, phase="released", **times)
         return run.attempts.get(number=number)
 
     first = attempt(1, 6, "reclaimed", created_at=0, started_at=0, running_at=5, released_at=60, ended_at=62)
