@@ -1,20 +1,20 @@
-"""Ordinary views run on a bounded pool of threads that keep their database connections; only waiting is async."""
+"""Ordinary views run on bounded pools of threads that keep their database connections; only waiting is async."""
 
 import asyncio
 import os
-from typing import Any, cast
+from typing import Any
 
-from a2wsgi import WSGIMiddleware
 from django.core.wsgi import get_wsgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 _django = get_wsgi_application()
 
-from config.holding import App, Receive, Send, holding, watcher  # noqa: E402  needs Django to be set up
+from config.holding import Receive, Send, holding, watcher  # noqa: E402  needs Django to be set up
+from config.lanes import in_lanes  # noqa: E402
 from jobs.streams import routes  # noqa: E402
 from jobs.tunnels import keeper  # noqa: E402
 
-_views = holding(cast(App, WSGIMiddleware(cast(Any, _django), workers=int(os.environ.get("SKYFARE_WEB_THREADS", 8)))))
+_views = holding(in_lanes(_django))
 
 
 async def application(scope: Any, receive: Receive, send: Send) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
+from config import meters
 from jobs import pulses
 from jobs.models import Pulse
 
@@ -40,8 +41,9 @@ class Watcher:
         event = asyncio.Event()
         self.waiting.setdefault(key, {})[event] = seen
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(event.wait(), 0.5 if self.closing else seconds)
+            with contextlib.suppress(TimeoutError), meters.HELD.track_inprogress():
+                async with asyncio.timeout(0.5 if self.closing else seconds):
+                    await event.wait()
         finally:
             del self.waiting[key][event]
             if not self.waiting[key]:

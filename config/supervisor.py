@@ -9,21 +9,27 @@ import errno
 import gc
 import json
 import os
+import resource
+import shutil
 import signal
 import socket
 import sys
 import time
 import traceback
+from collections import Counter
 from typing import Any, NoReturn
 
 import django
 import setproctitle
 
+from config import pools
 from skyfare import home, local_server
 from skyfare.errors import SkyfareError
 
 STOP_SECONDS = 8
 RESTART_SECONDS = 1
+MOST_FILES = 2**16
+PREPARING = 0x5C1FA2E  # the advisory lock of the host that is preparing the database
 
 
 def main() -> None:
@@ -50,6 +56,9 @@ class Supervisor:
         self.lock = local_server.take_lock()
         local_server.stop_processes()  # any that outlived an earlier supervisor
         os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
+        _make_room()
+        deployed, shared = os.environ.get("SKYFARE_DEPLOY") == "1", os.environ.get("DATABASE_URL", "")
+        self.sizes = pools.sizes(deployed=deployed, shared_database=shared.startswith("postg"))
         django.setup()
         from config.roles import ROLES
 
@@ -68,11 +77,13 @@ class Supervisor:
         gc.collect()
         gc.freeze()  # or a collection in any child would copy every shared page
         started: dict[str, float] = {}
+        wanted = Counter({role: self.sizes.web if role == "web" else 1 for role in self.roles})
         while not self.stopping:
-            for role in self.roles:
-                if role not in self.children.values() and time.monotonic() > started.get(role, 0) + RESTART_SECONDS:
+            for role, lacking in (wanted - Counter(self.children.values())).items():
+                if time.monotonic() > started.get(role, 0) + RESTART_SECONDS:
                     started[role] = time.monotonic()
-                    self.children[os.fork() or self._become(role)] = role
+                    for _ in range(lacking):
+                        self.children[os.fork() or self._become(role)] = role
                     self._record()
             time.sleep(0.1)
             for role, status in self._reap():
@@ -91,7 +102,7 @@ class Supervisor:
             if self.listener and role != "web":
                 self.listener.close()
             setproctitle.setproctitle(f"skyfare {role}")
-            serve(role, self.listener)
+            serve(role, self.listener, self.sizes)
         except Exception:
             traceback.print_exc()
         finally:
@@ -101,9 +112,12 @@ class Supervisor:
         self.stopping = True
 
     def _reap(self) -> list[tuple[str, int]]:
+        from prometheus_client.multiprocess import mark_process_dead
+
         ended = []
         while self.children and (found := os.waitpid(-1, os.WNOHANG))[0]:
             if found[0] in self.children:
+                mark_process_dead(found[0])
                 ended.append((self.children.pop(found[0]), os.waitstatus_to_exitcode(found[1])))
         return ended
 
@@ -123,6 +137,16 @@ class Supervisor:
         home.write("server.json", {"url": self.url, "processes": processes})
 
 
+def _make_room() -> None:
+    """For a socket from every node, and for the counts that the processes share. Before Prometheus is imported."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, MOST_FILES), most))
+    counts = home.home() / "metrics"
+    shutil.rmtree(counts, ignore_errors=True)
+    counts.mkdir()
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counts)
+
+
 def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), backlog=4096)
@@ -140,7 +164,7 @@ def _listen(host: str, port: int) -> socket.socket:
 def _prepare(url: str) -> None:
     from django.conf import settings
     from django.core.management import call_command
-    from django.db import DatabaseError, connections
+    from django.db import DatabaseError, connection, connections
     from django.urls import get_resolver
 
     from accounts.tokens import leave_local_login
@@ -149,6 +173,8 @@ def _prepare(url: str) -> None:
     from providers.registry import sandbox_account
 
     try:
+        if connection.vendor == "postgresql":  # held until the connection closes, below
+            connection.cursor().execute("SELECT pg_advisory_lock(%s)", [PREPARING])
         call_command("migrate", verbosity=0)
     except DatabaseError as error:
         fix = "Check DATABASE_URL." if os.environ.get("DATABASE_URL") else f"Check {settings.HOME}."

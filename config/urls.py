@@ -4,7 +4,7 @@ from django.contrib import admin
 from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView
 
-from config import health
+from config import health, metrics
 
 urlpatterns = [
     path("agent/v1/", include("jobs.agent.urls")),
@@ -15,6 +15,7 @@ urlpatterns = [
     ),
     path("api/v1/schema/", SpectacularAPIView.as_view()),
     path("healthz", health.healthz),
+    path("metrics", metrics.metrics),
     path("admin/", admin.site.urls),
 ]
 handler400 = "config.errors.bad_request"
