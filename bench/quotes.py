@@ -32,8 +32,8 @@ def measure(offer_count: int, run_count: int) -> dict[str, Any]:
     from providers.registry import sandbox_account
     from skyfare.spec import Task
 
-    listings = [*_listings("A100", offer_count, spot_left=5), *_listings("H100", OFFERS_PER_RUN, spot_left=0)]
-    polling.replace_offers(sandbox_account(), listings)
+    catalog = [*listings("A100", offer_count, spot_left=5), *listings("H100", OFFERS_PER_RUN, spot_left=0)]
+    polling.replace_offers(sandbox_account(), catalog)
     for offer in list(Offer.objects.filter(market=SPOT))[::10]:
         evidence.observe(offer, up=bool(offer.pk % 3))
     user = User.objects.create(username="bench", role=Role.ADMIN)
@@ -82,20 +82,20 @@ def measure(offer_count: int, run_count: int) -> dict[str, Any]:
     }
 
 
-def _listings(gpu: str, count: int, spot_left: int) -> list[Any]:
+def listings(gpu: str, count: int, spot_left: int) -> list[Any]:
     from pricing.transfers import geography
     from providers.base import Listing
 
     regions = [(cloud, region) for cloud in ("aws", "gcp", "azure") for region in geography(cloud).REGIONS]
-    listings = []
+    made = []
     for number in range(count):
         (cloud, region), spot = regions[number // 2 % len(regions)], number % 2 == 0
         kind, zone = divmod(number // 2 // len(regions), 3)
         price = Decimal(700 + number * 37 % 900) / 100 * (1 if spot else 3)
         place = cloud, region, region + "abc"[zone], f"{gpu}-{kind}"
         left = spot_left if spot else 5
-        listings.append(Listing(*place, "spot" if spot else "on-demand", price, gpu, 8, available=left))
-    return listings
+        made.append(Listing(*place, "spot" if spot else "on-demand", price, gpu, 8, available=left))
+    return made
 
 
 if __name__ == "__main__":

@@ -83,5 +83,9 @@ def heartbeat_seconds() -> float:
     return min(120, max(3, fleet_size() / 40))
 
 
+def accrual_seconds(nodes: int) -> float:
+    return min(900, max(2, nodes / 5))
+
+
 def accrual_interval() -> timedelta:
-    return timedelta(seconds=min(900, max(2, fleet_size() / 5)))
+    return timedelta(seconds=accrual_seconds(fleet_size()))

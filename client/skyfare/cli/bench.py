@@ -7,11 +7,13 @@ from typing import Any
 
 from skyfare import local_server
 from skyfare.cli import output
+from skyfare.cli.bench_server import add_server_benchmarks
 from skyfare.errors import BadInput, SkyfareError
 
 
 def bench(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(required=True, dest="benchmark")
+    add_server_benchmarks(commands)
 
     routing = commands.add_parser("routing", help="replay the router and its baselines on recorded spot markets")
     routing.add_argument("--traces", required=True, metavar="DIR", help="a folder with the three trace files")

@@ -1,0 +1,1 @@
+"""`skyfare bench compare`: the same requests against Skyfare, dstack and SkyPilot."""

@@ -1,0 +1,1 @@
+"""`skyfare bench fleet`: thousands of light nodes against a real server."""

@@ -1,0 +1,124 @@
+import asyncio
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import closing, nullcontext, suppress
+from datetime import timedelta
+from typing import Any
+
+from bench.fleet.nodes import Cloud
+from bench.fleet.server import CLOUD_PORT
+from bench.kit import samples, seeding, servers, services, usage
+from bench.kit.http import Client
+from skyfare.cli import output
+from skyfare.connection import API
+from skyfare.errors import BadInput, SkyfareError
+
+PATIENCE = 600
+TEXT = """{nodes:,} nodes in {runs:,} runs were held for {seconds} s. {wrongly_lost} runs were wrongly lost.
+{reclaimed} nodes were reclaimed at once. After {recovery_seconds:.0f} s, {recovered} were running again, \
+{restored} of them from a checkpoint. {doubled} were doubled.
+They made {requests:,} requests, with {log_lines:,} log lines and {checkpoints:,} checkpoints. Errors: {errors}.
+With the fleet, a status call's P99 was {status_p99_vs_idle:.1f} times what it was before the nodes called."""
+
+
+def main(asked: Namespace) -> samples.Report:
+    if (asked.reclaim or 0) > asked.nodes:
+        raise BadInput("--reclaim is at most --nodes.", code="usage")
+    whole, rest = divmod(asked.nodes, asked.nodes_per_run)
+    sizes, port = [asked.nodes_per_run] * whole + [rest] * bool(rest), services.free_port()
+    with nullcontext({}) if asked.sqlite else services.postgres_and_redis() as settings:
+        environment = {**settings, CLOUD_PORT: str(port), "SKYFARE_WEB_PROCESSES": "1" if asked.sqlite else "2"}
+        cloud = Cloud(asked.log_every, asked.checkpoint_every)
+        with asyncio.Runner() as runner:
+            listener = runner.run(asyncio.start_server(cloud.answer, "127.0.0.1", port))
+            with closing(listener), servers.throwaway("bench.fleet.server", **environment) as server:
+                server.call("POST", "sandbox/market/", {"csv": seeding.market(2 * asked.nodes)})
+                seeding.use_database(server.home, settings)
+                cloud.url = server.url
+                report = _measure(asked, sizes, runner, cloud, server)
+    return report, "\n".join([TEXT.format(**report), samples.table(report["kinds"]), usage.sentence(report["server"])])
+
+
+def _measure(
+    asked: Namespace, sizes: list[int], runner: asyncio.Runner, cloud: Cloud, server: servers.Server
+) -> dict[str, Any]:
+    from django.db import connection
+
+    from jobs.models import Attempt, Checkpoint, EndReason, Run, State
+    from jobs.reconciler.scheduling import accrual_seconds, heartbeat_seconds
+
+    seeded = seeding.running(sizes, timedelta(seconds=accrual_seconds(asked.nodes)))
+    names = dict(Attempt.objects.values_list("key", "run__name"))
+    connection.cursor().execute("ANALYZE")  # as a database that had grown to this size would have done
+    taken: list[samples.Sample] = []
+
+    def watch(kind: str, done: Callable[[], object], seconds: float = PATIENCE) -> float:
+        """Time status calls until `done`. The nodes run only during such waits, so nothing else here takes long."""
+        output.say(f"Measuring: {kind}.")
+        began = time.monotonic()
+        while not done() and time.monotonic() < began + seconds:
+            runner.run(_status(server, kind, taken))
+        return time.monotonic() - began
+
+    async def join() -> None:
+        """Spread over one heartbeat, as nodes that were launched at different times are."""
+        began, joined = time.monotonic(), 0
+        for key, token, size in seeded:
+            cloud.launch(key, token, size, names[key])
+            joined += size
+            await asyncio.sleep(began + pace * joined / asked.nodes - time.monotonic())
+
+    def states() -> set[str]:
+        return set(Run.objects.values_list("state", flat=True).distinct())
+
+    with usage.Sampler(server.processes, every=1) as sampler:
+        watch("warming up", lambda: len(taken) >= 5)
+        watch("idle", lambda: False, min(30, asked.seconds))
+        pace = heartbeat_seconds()
+        joining = runner.get_loop().create_task(join())
+        watch("joining", lambda: joining.done() and len(cloud.working) >= asked.nodes)
+        watch("fleet", lambda: False, asked.seconds)
+        reclaimed, wanted = dict[str, int](), asked.reclaim or max(1, asked.nodes // 10)
+        for key, _, size in seeded:
+            if sum(reclaimed.values()) < wanted and key in cloud.groups:
+                reclaimed[key] = size
+                cloud.reclaim(key)
+        places = [(names[key], rank) for key, size in reclaimed.items() for rank in range(size)]
+
+        def successors() -> list[Any]:
+            return [node for place in places if (node := cloud.working.get(place)) and not node.group.reclaimed_at]
+
+        recovery = watch("reclaim", lambda: len(successors()) == len(places) and states() == {State.RUNNING})
+        watch("after", lambda: not reclaimed.keys() & cloud.groups.keys(), 60)
+    kinds = samples.summary(each for each in taken if each.kind in ("idle", "fleet", "reclaim"))
+    lost = Attempt.objects.exclude(end_reason__in=["", EndReason.RECLAIMED])
+    surplus = sum(group.size for group in cloud.groups.values()) - asked.nodes
+    return {
+        "nodes": asked.nodes,
+        "runs": len(sizes),
+        "seconds": asked.seconds,
+        "database": connection.vendor,
+        "heartbeat_seconds": pace,
+        "wrongly_lost": lost.count(),
+        "reclaimed": len(places),
+        "recovered": len(successors()),
+        "restored": sum(node.restored for node in successors()),
+        "recovery_seconds": round(recovery, 1),
+        "doubled": cloud.counts["doubled"] + max(0, surplus),
+        **{name: cloud.counts[name] for name in ("requests", "log_lines", "launches")},
+        "checkpoints": Checkpoint.objects.count(),
+        "errors": dict(cloud.errors.most_common(5)),
+        "status_p99_vs_idle": round(kinds[1]["p99"] / kinds[0]["p99"], 2),
+        "kinds": kinds,
+        "server": sampler.report(),
+    }
+
+
+async def _status(server: servers.Server, kind: str, taken: list[samples.Sample]) -> None:
+    began, error = time.monotonic(), "It failed."
+    with suppress(SkyfareError), closing(Client(server.url, server.token)) as client:
+        await client.send("GET", f"{API}runs/")
+        error = ""
+    taken.append(samples.Sample(kind, time.monotonic() - began, error))
+    await asyncio.sleep(0.25)

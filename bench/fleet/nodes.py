@@ -1,0 +1,178 @@
+"""A node with no process and no disk: coroutines that send what skyfare.agent sends, and a cloud to keep them in."""
+
+import asyncio
+import hashlib
+import json
+import os
+import random
+import time
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench.kit.http import Client
+from skyfare.agent.link import PREFIX
+from skyfare.errors import SkyfareError, Unavailable
+
+READY, RUNNING, EXITED = 2, 3, 4
+NOTICE_SECONDS = 120
+
+
+@dataclass
+class Group:
+    token: str
+    size: int
+    nodes: list["Node"] = field(default_factory=list)
+    tasks: list[asyncio.Task[None]] = field(default_factory=list)
+    reclaimed_at: float | None = None
+    phase: float = field(default_factory=random.random)  # a job's nodes save together
+
+
+@dataclass
+class Cloud:
+    log_every: float
+    checkpoint_every: float
+    url: str = ""
+    groups: dict[str, Group] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    errors: Counter[str] = field(default_factory=Counter)
+    working: dict[tuple[str, int], "Node"] = field(default_factory=dict)  # by run and rank
+
+    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """The calls of bench.fleet.server."""
+        verb, *arguments = json.loads(await reader.readline())
+        with closing(writer):
+            writer.write(json.dumps(getattr(self, verb)(*arguments)).encode())
+
+    def launch(self, key: str, token: str, size: int, run: str = "") -> None:
+        """With `run`, the nodes are already at work on it."""
+        self.counts["launches"] += not run
+        self.counts["doubled"] += key in self.groups
+        group = self.groups[key] = Group(token, size)
+        group.nodes = [Node(self, group, rank, run) for rank in range(size)]
+        group.tasks = [asyncio.create_task(node.live()) for node in group.nodes]
+
+    def machines(self, key: str) -> list[tuple[str, bool]]:
+        if not (group := self.groups.get(key)):
+            return []
+        gone = group.reclaimed_at and time.monotonic() > group.reclaimed_at + NOTICE_SECONDS
+        return [("gone" if gone else "running", bool(group.reclaimed_at))] * group.size
+
+    def terminate(self, key: str) -> bool:
+        for task in self.groups.pop(key).tasks if key in self.groups else ():
+            task.cancel()
+        return True
+
+    def inventory(self) -> list[str]:
+        return list(self.groups)
+
+    def reclaim(self, key: str) -> None:
+        self.groups[key].reclaimed_at = time.monotonic()
+        for node in self.groups[key].nodes:
+            node.notice.set()
+
+
+class Node:
+    def __init__(self, cloud: Cloud, group: Group, rank: int, run: str) -> None:
+        self.cloud, self.group, self.rank, self.run = cloud, group, rank, run
+        self.path = f"nodes/{rank}/commands/1"
+        self.assigned, self.go, self.notice = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.heard = self.restored = False
+        self.client = Client(cloud.url, group.token)
+        self._offset = self._step = self._sequence = 0
+        self._slots: list[dict[str, str]] = []
+
+    async def live(self) -> None:
+        try:
+            if not self.run:
+                asked = {"agent_id": f"node-{self.rank}", "address": "127.0.0.1", "rank": self.rank}
+                await self._call("POST", "nodes", asked)
+            async with asyncio.TaskGroup() as both:
+                both.create_task(self._take_orders())
+                both.create_task(self._carry_out())
+        except* SkyfareError as errors:
+            self.cloud.errors.update(str(each) for each in errors.exceptions if vars(each)["code"] != "superseded")
+        finally:
+            self._stop_working()
+            self.client.close()
+
+    async def _call(self, method: str, path: str, body: Any = None, client: Client | None = None) -> Any:
+        data = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
+        while True:
+            try:
+                answer = await (client or self.client).send(method, path if path[0] == "/" else PREFIX + path, data)
+            except Unavailable as error:
+                self.cloud.errors[error.message] += 1
+                await asyncio.sleep(2)
+            else:
+                self.cloud.counts["requests"] += 1
+                return json.loads(answer.body) if answer.body and path[0] != "/" else answer.body
+
+    async def _take_orders(self) -> None:
+        version = ""
+        with closing(Client(self.cloud.url, self.group.token)) as client:
+            while True:
+                if orders := await self._call("GET", f"nodes/{self.rank}/orders?version={version}", client=client):
+                    version, self.heard = orders["version"], True
+                    if orders["notice"] is not None:
+                        self.notice.set()
+                    for order in orders["commands"]:
+                        self.assigned.set()
+                        if order["go"]:
+                            self.go.set()
+
+    async def _carry_out(self) -> None:
+        await self.assigned.wait()
+        if not self.run:
+            await self._prepare()
+        self.cloud.counts["doubled"] += (self.run, self.rank) in self.cloud.working
+        self.cloud.working[self.run, self.rank] = self
+        now, cloud = time.monotonic(), self.cloud
+        log_at, save_at = now + cloud.log_every * random.random(), now + cloud.checkpoint_every * self.group.phase
+        while not self.notice.is_set():
+            try:
+                await asyncio.wait_for(self.notice.wait(), max(0.001, min(log_at, save_at) - time.monotonic()))
+            except TimeoutError:
+                if log_at < save_at:
+                    log_at += cloud.log_every
+                    await self._log()
+                else:
+                    save_at += cloud.checkpoint_every
+                    await self._save(self._step + 1)
+        if self.group.reclaimed_at:
+            await self._call("POST", "notice", {"seconds": NOTICE_SECONDS})
+        await self._save(self._step // 1000 * 1000 + 1000, final=True)  # a step that all of the job's nodes agree on
+        self._stop_working()
+        await self._call("POST", f"{self.path}/report", {"stage": EXITED, "exit_code": 0, "interrupted": True})
+
+    def _stop_working(self) -> None:
+        if self.cloud.working.get((self.run, self.rank)) is self:
+            del self.cloud.working[self.run, self.rank]
+
+    async def _prepare(self) -> None:
+        brief = await self._call("GET", self.path)
+        if checkpoint := (await self._call("POST", "restore", {}))["checkpoint"]:
+            own = next(each for each in checkpoint["files"] if each["path"] == f"shard-{self.rank}")
+            data = await self._call("GET", checkpoint["urls"][own["chunks"][0]])
+            self._step, self.restored = int(data.split()[0]), hashlib.sha256(data).hexdigest() == own["chunks"][0]
+        if not brief["alone"]:
+            await self._call("POST", f"{self.path}/report", {"stage": READY})
+            await self.go.wait()
+        await self._call("POST", f"{self.path}/report", {"stage": RUNNING})
+        self.run, self._offset = brief["env"]["SKYFARE_RUN"], brief["log_offset"]
+
+    async def _log(self) -> None:
+        line = f"(node {self.rank}) step {self._step}, loss {random.random():.4f}\n".encode()
+        self._offset = (await self._call("POST", f"{self.path}/log?offset={self._offset}", line))["offset"]
+        self.cloud.counts["log_lines"] += 1
+
+    async def _save(self, step: int, final: bool = False) -> None:
+        data, self._step, self._sequence = b"%d " % step + os.urandom(1000), step, self._sequence + 1
+        if not self._slots:
+            self._slots = (await self._call("GET", f"nodes/{self.rank}/checkpoint-slots?count=2"))["slots"]
+        slot, sha = self._slots.pop(), hashlib.sha256(data).hexdigest()
+        await self._call("PUT", slot["url"], data)
+        part = {"sequence": self._sequence, "step": step, "hooked": True, "final": final, "deleted": []}
+        part |= {"files": [{"path": f"shard-{self.rank}", "size": len(data), "chunks": [sha]}]}
+        await self._call("POST", f"nodes/{self.rank}/checkpoint", part | {"chunks": {sha: slot["key"]}})

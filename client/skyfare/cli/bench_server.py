@@ -1,0 +1,97 @@
+"""The benchmarks that work a running server. See docs/benchmarks.md."""
+
+import json
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any, NoReturn
+
+from skyfare import local_server
+from skyfare.cli import output
+from skyfare.errors import BadInput
+
+REQUESTS = ("launch", "status", "logs", "jobs", "serve")
+APIS = ("status", "cli_status", "tail_logs", "validate", "api_status")
+
+
+def add_server_benchmarks(commands: Any) -> None:
+    def add(name: str, module: str, summary: str) -> ArgumentParser:
+        parser = commands.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(act=lambda asked: _become(module, asked))
+        return parser
+
+    profile = add("profile", "bench.profile", "sample the local server's CPU and memory until Ctrl-C")
+    profile.add_argument("--seconds", type=_count, metavar="N", help="stop after this long")
+    profile.add_argument("--out", default=".", metavar="DIR", help="for profile.json and profile.html")
+    profile.add_argument("--calibrate", action="store_true", help="size the server's pools by what was measured")
+
+    _add_load_flags(add("load", "bench.load.main", "send a burst of concurrent requests"))
+
+    mixed = add("mixed", "bench.mixed.main", "run several kinds of load at once")
+    mixed.add_argument("config", help="a YAML file, like those in examples/bench")
+    mixed.add_argument("-y", "--yes", action="store_true", help="agree to pay for a real cloud")
+
+    fleet = add("fleet", "bench.fleet.main", "hold many light nodes on a server of its own, and reclaim some")
+    for name, default, text in (
+        ("nodes", 5000, "how many"),
+        ("nodes-per-run", 10, "in each job"),
+        ("seconds", 600, "how long to hold them"),
+        ("log-every", 300, "seconds between a node's lines"),
+        ("checkpoint-every", 1800, "seconds between a job's checkpoints"),
+    ):
+        fleet.add_argument(f"--{name}", type=_count, default=default, metavar="N", help=f"{text}; default: {default}")
+    fleet.add_argument("--reclaim", type=_count, metavar="N", help="nodes to reclaim at once; default: a tenth")
+    fleet.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL and Redis")
+
+    scale = add("scale", "bench.scale", "time requests on ten times the data, and watch memory over many polls")
+    scale.add_argument("--size", type=_count, default=1000, metavar="N", help="runs and offers, before ten times that")
+    scale.add_argument("--rounds", type=_count, default=10_000, metavar="N", help="polls, and as many reconciles")
+
+    compare = add("compare", "bench.compare.main", "measure Skyfare beside dstack and SkyPilot")
+    for peer in ("dstack", "skypilot"):
+        compare.add_argument(f"--{peer}", metavar="VENV", help="the environment that it is installed in")
+    compare.add_argument("-n", type=_count, default=100, help="concurrent status calls; SkyPilot gets 10 at most")
+    compare.add_argument("--rounds", type=_count, default=5, metavar="N", help="of each measurement")
+    compare.add_argument("--settle", type=_count, default=10, metavar="SECONDS", help="before idle memory is read")
+
+
+def _add_load_flags(load: ArgumentParser) -> None:
+    load.add_argument("-n", type=_count, default=10, help="concurrent requests of each kind")
+    load.add_argument("-r", "--requests", nargs="+", default=[], choices=(*REQUESTS, "all"), help="CLI commands")
+    load.add_argument("--apis", nargs="+", default=[], choices=(*APIS, "all"), help="API calls")
+    load.add_argument("--clouds", nargs="+", default=["sandbox"], choices=("sandbox", *output.CLOUD_NAMES))
+    load.add_argument("--run-async", action="store_true", help="time a launch until it is accepted, not until it ends")
+    load.add_argument("--url", help="another server, with its token in SKYFARE_BENCH_TOKEN")
+    load.add_argument("-y", "--yes", action="store_true", help="agree to pay for a real cloud")
+    many = load.add_argument_group("from several machines")
+    many.add_argument("-t", "--clients", type=_count, metavar="N", help="each is a run that sends the whole burst")
+    many.add_argument("--cpus", metavar="X", help="for each client, as in a task")
+    many.add_argument("--memory", metavar="X")
+    many.add_argument("--client-cloud", default="sandbox", choices=("sandbox", *output.CLOUD_NAMES))
+    code = many.add_mutually_exclusive_group()
+    code.add_argument("--workdir", metavar="DIR", help="a checkout for the clients to install")
+    code.add_argument("--branch", help="or a branch of --repo")
+    many.add_argument("--repo", metavar="URL")
+    many.add_argument("--master", default="127.0.0.1", metavar="ADDRESS", help="this machine, as the clients see it")
+    many.add_argument("--master-port", type=_count, metavar="N")
+    load.set_defaults(act=_load)
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise ArgumentTypeError(f"give a whole number above zero, not {text!r}")
+    return int(text)
+
+
+def _load(asked: Namespace) -> NoReturn:
+    if not asked.clients and (asked.cpus or asked.memory or asked.workdir or asked.branch):
+        raise BadInput("--cpus, --memory, --workdir and --branch describe clients. Say how many with -t.", code="usage")
+    requests = asked.requests or ([] if asked.apis else ["status"])
+    asked.requests = [kind for kind in REQUESTS if {kind, "all"} & set(requests)]
+    asked.apis = [kind for kind in APIS if {kind, "all"} & set(asked.apis)]
+    _become("bench.load.main", asked)
+
+
+def _become(module: str, asked: Namespace) -> NoReturn:
+    arguments = {**vars(asked), "act": None, "json": output.as_json}
+    command, environment = local_server.python("bench.kit", module, json.dumps(arguments))
+    os.execve(command[0], command, environment)
