@@ -1,0 +1,35 @@
+# Reads deploy/.env: see skyfare.env. Add POSTGRES_PASSWORD to it.
+services:
+  skyfare:
+    build: ..
+    init: true
+    env_file: .env
+    environment:
+      DATABASE_URL: postgres://skyfare:${POSTGRES_PASSWORD:?}@postgres/skyfare
+      REDIS_URL: redis://redis:6379/0
+    volumes: [home:/var/lib/skyfare]
+    depends_on:
+      postgres: {condition: service_healthy}
+      redis: {condition: service_started}
+    restart: unless-stopped
+  postgres:
+    image: postgres:15
+    environment:
+      POSTGRES_USER: skyfare
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?}
+    healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, skyfare], interval: 3s}
+    volumes: [postgres:/var/lib/postgresql/data]
+    restart: unless-stopped
+  redis:
+    image: redis:7
+    command: [redis-server, --save, ""]
+    restart: unless-stopped
+  caddy:
+    image: caddy:2
+    environment:
+      SKYFARE_PUBLIC_URL: ${SKYFARE_PUBLIC_URL:?}
+      SKYFARE_UPSTREAM: skyfare:8642
+    ports: ["80:80", "443:443"]
+    volumes: [./Caddyfile:/etc/caddy/Caddyfile:ro, caddy:/data]
+    restart: unless-stopped
+volumes: {home: {}, postgres: {}, caddy: {}}

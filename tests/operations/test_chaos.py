@@ -1,0 +1,55 @@
+"""The simulation passes on the code as it is, and fails when any one rule is broken in it."""
+
+import json
+import subprocess
+import sys
+
+from tests.needs import ROOT
+
+# Each is what to replace in which module's source.
+BREAKAGES = {
+    "1": ("jobs.reconciler.machines", "launching.settle(turn, provider)", "launching.launch(turn, provider)"),
+    "2": (
+        "jobs.reconciler.machines",
+        "if provider.terminate(turn.attempt.group) and",
+        "if [provider.terminate(turn.attempt.group)] or",
+    ),
+    "3": ("jobs.reconciler.watching", "if run.attempts.filter(phase=Phase.DRAINING).exists():", "if False:"),
+    "4": (
+        "jobs.reconciler.inspecting",
+        "    if not listening or not attempt.silent_since or",
+        "    if not attempt.silent_since and",
+    ),
+    "5": ("jobs.reconciler.inspecting", "if vanished or any(machine.reclaimed for machine in machines):", "if False:"),
+    "money": ("jobs.reconciler.machines", "accrue(attempt, attempt.ended_at)", "pass"),
+}
+PLAY = """
+import importlib, inspect, json, sys, tempfile
+from bench.chaos.__main__ import isolate
+folder = tempfile.TemporaryDirectory()
+isolate(folder.name)
+from bench.chaos import runner
+empty = runner.empty_database()
+found = {"none": runner.failures(empty, range(12))}
+for rule, (name, old, new) in json.loads(sys.argv[1]).items():
+    module = importlib.import_module(name)
+    source = inspect.getsource(module)
+    assert old in source, f"{name} no longer holds the line to break"
+    exec(source.replace(old, new), vars(module))
+    found[rule] = next(filter(None, (runner.failures(empty, [seed]) for seed in range(200))), [])
+    again = runner.failures(empty, [each["seed"] for each in found[rule]])
+    assert [each["rule"] for each in again] == [each["rule"] for each in found[rule]], "a seed must replay"
+    exec(source, vars(module))
+print(json.dumps(found))
+"""
+
+
+def test_the_rules_hold_and_breaking_each_is_caught():
+    command = [sys.executable, "-c", PLAY, json.dumps(BREAKAGES)]
+    found = json.loads(
+        subprocess.check_output(command, cwd=ROOT, env={"PYTHONPATH": f"{ROOT}/client:{ROOT}/tests/guard"})
+    )
+    print(found)
+    assert found.pop("none") == []
+    for rule, failures in found.items():
+        assert [each["rule"][: len(rule)] for each in failures] == [rule]
