@@ -1,7 +1,12 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 from hypothesis import settings
 
 import tests.guard.sitecustomize  # noqa: F401
+from tests.needs import ROOT
 from tests.servers import Server
 from tests.services import Postgres, Redis
 
@@ -25,11 +30,25 @@ def redis_server():
     service.close()
 
 
+@pytest.fixture(scope="session")
+def _migrated(tmp_path_factory):
+    home = tmp_path_factory.mktemp("migrated")
+    subprocess.run([sys.executable, ROOT / "manage.py", "migrate", "-v0"], env=Server(home).env, check=True)
+    return home / "skyfare.sqlite3"
+
+
+def _copy_schema(request, server):
+    """Saves each server on SQLite the seconds that migrating takes. The packaging tests start from nothing."""
+    if "DATABASE_URL" not in server.env and not (server.home / "skyfare.sqlite3").exists():
+        shutil.copy(request.getfixturevalue("_migrated"), server.home)
+
+
 def _new_server(request, home, pair, **environment):
     if pair == "postgres-redis":
         environment["DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
         environment["REDIS_URL"] = request.getfixturevalue("redis_server").new_database()
     server = Server(home, **environment)
+    server.before_start = lambda: _copy_schema(request, server)
     request.addfinalizer(server.close)
     return server
 

@@ -30,7 +30,11 @@ class Server:
         inherited = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
         self.env = {**inherited, "SKYFARE_HOME": str(home), "PYTHONPATH": paths, **environment}
 
+    def before_start(self):
+        pass
+
     def start(self, *flags):
+        self.before_start()
         port = [] if (self.home / "server.json").exists() else ["--port", "0"]
         self.url = self.json("server", "start", "--detach", *port, *flags)["url"]
         self.token = json.loads((self.home / "local-login.json").read_text())["token"]

@@ -65,7 +65,7 @@ def test_the_recipe_serves_pages_logs_and_ssh_over_tls_and_keeps_logs_in_a_bucke
     assert "\nstreamed\n" in launched.stdout, launched.stderr
     assert laptop.cli("ssh", "dev", "echo through").stdout == "through\n"
     laptop.json("down", "dev")
-    stores = "from jobs import logs, models; logs.archive(); print(*set(models.LogChunk.objects.values_list('store', flat=True)))"
+    stores = "from jobs import logs, models; logs.archive(); print(*models.LogChunk.objects.values_list('store'))"
     assert "s3://skyfare-store" in server.python(stores)
     assert "\nstreamed\n" in laptop.cli("logs", "dev").stdout
 

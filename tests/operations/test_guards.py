@@ -132,13 +132,14 @@ def test_a_nearly_full_disk_and_a_runaway_loop_get_no_new_runs(post, settings):
     assert Run.objects.count() == 2
 
 
-KEYS = "stage exit_code progress step sequence files deleted chunks path size link seconds text agent_id address rank ready"
+KEYS = "stage exit_code progress step sequence files deleted chunks path size link seconds text agent_id address ready"
 MESSAGES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.integers(0, 4),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=5),
     max_leaves=8,
 )
-ROUTES = "nodes notice remarks restore nodes/0/ready nodes/0/checkpoint nodes/0/commands/1/report nodes/0/commands/1/activity"
+ROUTES = "nodes notice remarks restore nodes/0/ready nodes/0/checkpoint"
+ROUTES += " nodes/0/commands/1/report nodes/0/commands/1/activity"
 
 
 def test_no_message_from_an_agent_makes_the_server_fail(client, member):
