@@ -27,7 +27,8 @@ class Delimited:
         self.layout, self.header, self.delimiter, self.row, self.tail = _find_header(next(self.blocks))
         self.keys = [column_key(name) for name in self.header]
         self.wanted = {key: self.keys.index(key) for key in self.layout.columns if key in self.keys}
-        self.needed = 1 + max(index for key, index in self.wanted.items() if key in self.layout.essential)
+        needs = (self.layout.cost, self.layout.start, *([key] for key in self.layout.vital))
+        self.needed = 1 + max(next((self.wanted[key] for key in keys if key in self.wanted), 0) for keys in needs)
         self.shortest = len(self.header)
         for key in self.layout.cost:
             if self.keys.count(key) > 1:
@@ -98,8 +99,8 @@ class Delimited:
         counts = f"it has {len(cells)} cells where the header has {width}"
         if any(map(str.strip, cells[width:])):
             raise BillError(f"{counts}. A cell that holds {self.delimiter!r} needs quotes around it.", row=self.row)
-        # A spreadsheet drops empty cells from the ends of many rows. A cut leaves one short row, with no line break.
-        if len(cells) < self.needed or (len(cells) < width == self.shortest and not ended):
+        # A spreadsheet drops empty cells from the ends of many rows. A cut leaves the shortest row, with no line break.
+        if len(cells) < self.needed or (len(cells) < self.shortest and not ended):
             reason = f"{counts}, so the file is cut short or this row is no bill line. Download the file again."
             raise BillError(reason, row=self.row)
         self.shortest = min(self.shortest, len(cells))

@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -127,12 +128,23 @@ def _lines(cells: Cells, layout: Layout, name: str, options: Options) -> pa.Tabl
         "period": _month(period),
         "day": start.cast(pa.date32()),
         "start": start,
-        "end": pc.coalesce(cells.moment(*layout.end), pc.add(start, ONE_DAY)),
+        "end": _end(cells, layout, start),
         "effective": line.get("effective", line["billed"]),
         "file": name,
         "row": cells.table[ROW],
     }
     return pa.table([_filled(line.get(field.name), field.type, len(cells)) for field in LINES], schema=LINES)
+
+
+def _end(cells: Cells, layout: Layout, start: pa.Array) -> pa.Array:
+    """No amount depends on it, so one that cannot be read is taken as missing."""
+
+    def moment(text: str) -> datetime | None:
+        with suppress(ValueError):
+            return cells.spelling.moment(text)
+        return None
+
+    return pc.coalesce(cells.read(moment, *layout.end, type=MOMENT), pc.add(start, ONE_DAY))
 
 
 def _month(moments: pa.Array) -> pa.Array:

@@ -60,6 +60,8 @@ def _as_text(column: pa.Array) -> pa.Array:
         return column.cast(pa.timestamp("s"), safe=False).cast(pa.int64()).cast(pa.string())
     if not pa.types.is_nested(column.type):
         return column.cast(pa.string())
+    if not hasattr(column, "offsets") or not pa.types.is_struct(column.values.type):
+        raise BillError(f"a column of type {column.type} cannot be read. Import the export as the cloud delivered it.")
     pieces: list[Any] = []
     for field, values in zip(column.values.type, column.values.flatten(), strict=True):
         text = pc.replace_substring_regex(_as_text(values), r'["\\\x00-\x1f]', "").fill_null("")

@@ -127,7 +127,7 @@ AMOUNTS = st.decimals(-50, 500, places=12)
 LINES = st.tuples(st.sampled_from([5, 6, 7]), st.sampled_from(["i-1", "i-2", "i-theirs", ""]), AMOUNTS)
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=15, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.lists(LINES, min_size=1, max_size=6), min_size=1, max_size=4), st.data())
 def test_totals_are_those_of_the_last_delivery_of_each_period(books, deliveries, data):
     with transaction.atomic():

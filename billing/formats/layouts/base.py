@@ -27,10 +27,6 @@ class Layout:
     usual_order: str = ""  # of day and month, where the cloud itself writes dates with slashes
 
     @property
-    def essential(self) -> Keys:
-        return self.cost + self.start + self.vital
-
-    @property
     def columns(self) -> Keys:
-        common = self.essential + self.end + self.period + self.currency + self.account
+        common = self.cost + self.start + self.vital + self.end + self.period + self.currency + self.account
         return tuple(dict.fromkeys(common + self.firsts + self.amounts + self.others))

@@ -87,6 +87,20 @@ def test_a_gcp_query_that_repeats_rows_for_each_label_is_refused(tmp_path):
         read(tmp_path, "usage_start_time,cost,labels.key\n2026-06-01,1,a\n")
 
 
+def test_focus_as_its_specification_writes_examples(tmp_path):
+    text = """Billing Period Start,Charge Period Start,Charge Period End,Billed Cost,Effective Cost
+4/1/25,4/2/25,2025-04-02T30:00:00Z,"$1,200.00 ", $-
+"""
+    (bill,) = read(tmp_path, text, currency="USD").bills()
+    assert (bill.total, bill.effective, bill.first_day) == (1200, 0, date(2025, 4, 2))
+
+
+def test_azure_parquet_with_dates_and_decimals(tmp_path):
+    cost = pa.array([Decimal("1.5"), Decimal(0), None], pa.decimal128(38, 18))
+    (bill,) = read(tmp_path, parquet([azure("")] * 3, Cost=cost, Date=pa.array([date(2026, 6, 3)] * 3))).bills()
+    assert (bill.total, bill.first_day) == (1.5, date(2026, 6, 3))
+
+
 def test_azure_tags_without_braces(tmp_path):
     result = read(tmp_path, table([azure("1", Tags='"org": "a"," org": "b","Skyfare-Attempt": "a-1"')]))
     assert charges(result)[0]["attempt"] == "a-1"
