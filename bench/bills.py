@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
@@ -17,6 +18,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from bench import cur
+from bench.kit import servers
 from skyfare import connection
 
 RESOURCES = 2000
@@ -90,37 +92,27 @@ def import_while_serving(path: Path, worker: psutil.Process, run: str) -> dict[s
     }
 
 
-def measure(sizes: list[int], folder: Path) -> list[dict[str, Any]]:
-    os.environ |= {"SKYFARE_HOME": str(folder / "home"), "DJANGO_SETTINGS_MODULE": "config.settings"}
-    for name in ("SKYFARE_URL", "SKYFARE_TOKEN", "SKYFARE_STORE", "SKYFARE_DEPLOY", "DATABASE_URL", "REDIS_URL"):
-        os.environ.pop(name, None)  # never someone's real server
+def measure(sizes: list[int], folder: Path) -> Iterator[dict[str, Any]]:
     for rows in sizes:
         cur.write(folder / f"{rows}.csv.gz", rows, RESOURCES)
-    server = json.loads(subprocess.check_output([*SKYFARE, "server", "start", "--detach", "--port", "0"]))
-    try:
-        worker = psutil.Process(next(each["pid"] for each in server["processes"] if "long" in each["role"]))
+    with servers.throwaway() as server:
+        for name in (*servers.NOT_INHERITED, "SKYFARE_DEPLOY"):
+            os.environ.pop(name, None)  # the past runs must go into no real database
+        os.environ |= {"SKYFARE_HOME": str(server.home), "DJANGO_SETTINGS_MODULE": "config.settings"}
+        worker = psutil.Process(next(each["pid"] for each in server.processes() if "long" in each["role"]))
         task = {"run": "while sleep 1; do date; done", "resources": {"accelerators": "A100:8"}}
         run = connection.post("runs/", {"task": task, "sandbox": True})["name"]
         add_past_runs()
-        results = []
         for rows in sizes:
-            arrow_seconds, total = read_and_sum(path := folder / f"{rows}.csv.gz")
-            result = {
-                "rows": rows,
-                "pyarrow_seconds": round(arrow_seconds, 2),
-                **import_while_serving(path, worker, run),
-            }
+            cpu = time.process_time()
+            seconds, total = read_and_sum(path := folder / f"{rows}.csv.gz")
+            arrow = {"pyarrow_seconds": round(seconds, 2), "pyarrow_cpu_seconds": round(time.process_time() - cpu, 2)}
+            result = import_while_serving(path, worker, run)
             if Decimal(result["total"]) != total:
                 raise SystemExit(f"The import came to {result['total']}, and the file to {total}.")
-            results.append(result | {"times_pyarrow": round(result["seconds"] / arrow_seconds, 1)})
-        connection.post(f"runs/{run}/cancel/")
-        while connection.get("sandbox/nodes/"):
-            time.sleep(0.2)
-        return results
-    finally:
-        subprocess.run([*SKYFARE, "server", "stop"], stdout=subprocess.DEVNULL, check=False)
+            yield {"rows": rows, **arrow, **result, "times_pyarrow": round(result["seconds"] / seconds, 1)}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps({"imports": measure(list(map(int, sys.argv[1:])), Path(scratch))}))
+        print(json.dumps({"imports": list(measure(list(map(int, sys.argv[1:])), Path(scratch)))}))

@@ -47,7 +47,7 @@ class Scope:
 
     def filter(self, labels: dict[str, str] = LABELS, run: str = RUN) -> Q:
         asked = {labels[name]: value for name, value in self.labels.items()}
-        limits = {"day__gte": self.since, "day__lte": self.until, run + "simulated": self.simulated}
+        limits: dict[str, Any] = {"day__gte": self.since, "day__lte": self.until, run + "simulated": self.simulated}
         limits |= {run + "pk__in": self.runs}
         found = Q(**asked, **{lookup: value for lookup, value in limits.items() if value is not None})
         return found & access.visible(self.viewer, run + "team") if self.viewer else found
