@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Q, QuerySet, Sum
+from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
 from accounts import access
@@ -81,11 +81,15 @@ def runs_under(budget: Budget, simulated: bool) -> QuerySet[Run]:
     return Run.objects.filter(simulated=simulated, **{name: value for name, value in scope.items() if value})
 
 
+def open_attempts() -> QuerySet[Any]:
+    return Attempt.objects.filter(ended_at=None).values("pk")
+
+
 def live_attempts(budget: Budget, simulated: bool) -> list[Attempt]:
     """Oldest first. One that is still being launched counts, so that runs submitted together see each other."""
-    attempts = Attempt.objects.filter(
-        ended_at=None, phase__in=[*WANTED, Phase.KEPT], run__in=runs_under(budget, simulated)
-    )
+    # With Exists, SQLite starts from the few open attempts and not from all that the team ever ran.
+    ours = Exists(runs_under(budget, simulated).filter(pk=OuterRef("run")))
+    attempts = Attempt.objects.filter(ours, pk__in=open_attempts(), phase__in=[*WANTED, Phase.KEPT])
     return list(
         attempts.select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued")).order_by("pk")
     )
@@ -105,7 +109,7 @@ def standing(budget: Budget, simulated: bool) -> Standing:
     live: list[Any] = live_attempts(budget, simulated)
     reserved = sum((_still_to_pay(each.run, hourly_cost(each), each.run_accrued, now) for each in live), ZERO)
     week = reports.Scope(since=now.date() - timedelta(days=TREND_DAYS - 1), labels=labels, simulated=simulated)
-    daily = (week.accruals().aggregate(sum=Sum("accrued"))["sum"] or ZERO) / TREND_DAYS
+    daily = sum((row.accrued for row in reports.report(week)), ZERO) / TREND_DAYS
     ahead = max(reserved, daily * _hours_left(now) / 24)
     burn = sum(map(hourly_cost, live), ZERO)
     return Standing(budget, simulated, billed, unbilled, burn, reserved, round(billed + unbilled + ahead, 2))
@@ -113,8 +117,10 @@ def standing(budget: Budget, simulated: bool) -> Standing:
 
 def _spend(scope: reports.Scope) -> tuple[Decimal, Decimal]:
     """A bill in a currency that has no rate cannot count, so what accrued stands in for it."""
-    usd = [row for row in reports.report(scope, convert=True) if row.currency == USD]
-    foreign = scope.accruals().exclude(record__currency__in=money.rates()).aggregate(sum=Sum("covered"))["sum"]
+    rows, foreign = reports.report(scope, convert=True), None
+    usd = [row for row in rows if row.currency == USD]
+    if len(usd) < len(rows):
+        foreign = scope.accruals().exclude(record__currency__in=money.rates()).aggregate(sum=Sum("covered"))["sum"]
     return sum((row.billed or ZERO for row in usd), ZERO), sum((row.unbilled for row in usd), foreign or ZERO)
 
 

@@ -69,7 +69,8 @@ def run_lines(name: str) -> Any:
 
 
 def leaks() -> Any:
-    return lines(records.current_charges().filter(bucket=Bucket.LEAK, bill__amortized=False))
+    leaky = Bill.objects.filter(state=Bill.State.CURRENT, amortized=False)
+    return lines(Charge.objects.filter(bill__in=leaky, bucket=Bucket.LEAK))
 
 
 @dataclass

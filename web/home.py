@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from django.db.models import Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
 from accounts import people
-from accounts.access import signed_in, visible
+from accounts.access import signed_in
 from accounts.models import User
 from billing import budgets, ledger, reports
 from billing.models import Export
@@ -15,7 +16,7 @@ from jobs import runs
 from jobs.models import Attempt, Run, State
 from providers.registry import any_cloud_connected
 from web.demo.history import DEMO_OWNER
-from web.runs.listing import UNDER_WAY
+from web.runs.listing import UNDER_WAY, newest
 from web.spend.figures import in_usd
 
 SHOWN = 10
@@ -41,11 +42,13 @@ def checklist() -> list[dict[str, Any]]:
 
 def home(request: HttpRequest) -> HttpResponse:
     user, simulated = signed_in(request), not any_cloud_connected()
-    mine = runs.visible_runs(user).defer("document").order_by("-pk")
+    mine = runs.visible_runs(user)
     active = mine.filter(state__in=UNDER_WAY)
-    shown = list(active[:SHOWN])
-    shown += [run for run in mine[:SHOWN] if run not in shown][: SHOWN - len(shown)]
-    holding = Attempt.objects.filter(visible(user, "run__team"), ended_at=None, number__isnull=False)
+    shown = newest(user, active, SHOWN, few=True)
+    shown += [run for run in newest(user, mine, SHOWN) if run not in shown][: SHOWN - len(shown)]
+    holding = Attempt.objects.filter(
+        Exists(mine.filter(pk=OuterRef("run"))), pk__in=budgets.open_attempts(), number__gt=0
+    )
     machines = [each for each in holding.select_related("offer__account") if each.offer.account.simulated == simulated]
     month = reports.Scope(user, timezone.now().date().replace(day=1), simulated=simulated)
     steps = checklist() if user.is_admin else []

@@ -1,10 +1,12 @@
 """The list of runs. It pages by key and counts nothing, so it is as quick with any number of them."""
 
+import functools
+import operator
 from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Max
+from django.db.models import Max, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -42,6 +44,15 @@ class Filters(forms.Form):
             field.required = False
 
 
+def newest(user: User, found: QuerySet[Run], most: int, few: bool = False) -> list[Run]:
+    """Asked for several teams at once, a database sorts all their runs. Asked team by team, it reads an index."""
+    found = found.order_by("-pk")
+    if not user.sees_all_teams and not few:
+        each = [Q(pk__in=found.filter(team=team).values("pk")[:most]) for team in user.teams.all()]
+        found = Run.objects.filter(functools.reduce(operator.or_, each, Q(pk__in=[]))).order_by("-pk")
+    return list(found.select_related("team", "user", "policy").defer("document")[:most])
+
+
 def run_list(request: HttpRequest) -> HttpResponse:
     user = signed_in(request)
     filters = Filters(user, request.GET)
@@ -56,7 +67,7 @@ def run_list(request: HttpRequest) -> HttpResponse:
             before = exact.pk + 1 if "before" not in asked and exact.pk < before - SEARCHED else before
         floor = max(0, before - SEARCHED)
         found = found.filter(runs.matching(text), pk__gte=floor)
-    page = list(found.filter(pk__lt=before).defer("document").order_by("-pk")[: PAGE + 1])
+    page = newest(user, found.filter(pk__lt=before), PAGE + 1, few=state in ("active", *UNDER_WAY))
     context = {
         "filters": filters,
         "narrowed": bool(asked),
