@@ -37,6 +37,7 @@ def drop_blank_defaults(result: dict[str, Any], **_: Any) -> dict[str, Any]:
     """There they mean "not given", and a schema is invalid if a default breaks its own pattern."""
     for schema in result["components"]["schemas"].values():
         for field in schema.get("properties", {}).values():
-            if field.get("default") == "":
-                del field["default"]
+            for variant in [field, *field.get("oneOf", [])]:
+                if variant.get("default") == "":
+                    del variant["default"]
     return result

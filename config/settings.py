@@ -1,7 +1,6 @@
 """Django's settings. Operators change them through the environment: see docs/configuration.md."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -141,8 +140,7 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 
 STATIC_URL = "/static/"
-_plotly = Path(getattr(find_spec("plotly"), "origin", "")).parent  # found and not imported: only its script is used
-STATICFILES_DIRS = [ROOT / "static", ("plotly", _plotly / "package_data")]
+STATICFILES_DIRS = [ROOT / "static"]
 WHITENOISE_USE_FINDERS = True  # served from the package, so there is nothing to collect
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20  # room for the file list of a large workdir
 DATA_UPLOAD_MAX_NUMBER_FILES, DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000, 2000  # the parts of a bill

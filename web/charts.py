@@ -1,8 +1,14 @@
 """Plotly figures as plain data, so the server never imports Plotly. static/charts.js draws them."""
 
+import functools
+import gzip
 import html
 from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
 from typing import Any
+
+from django.http import HttpRequest, HttpResponse
 
 from billing.reports import Row
 
@@ -31,3 +37,22 @@ def spend_bars(places: Sequence[Any], rows: Sequence[Row], links: Sequence[str],
         {**common, "name": name, amount: values, "marker": marker, "hovertemplate": f"%{{{amount}:$,.2f}}"}
         for name, values, marker in parts
     ]
+
+
+@functools.cache
+def script_url() -> str:
+    return f"/plotly.js?v={metadata.version('plotly')}"
+
+
+@functools.cache
+def _packed_script() -> bytes:
+    path = metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+    return gzip.compress(Path(str(path)).read_bytes(), 4)
+
+
+def script(request: HttpRequest) -> HttpResponse:
+    """From Plotly's own package. It is 5 MB, so it is sent compressed and the browser keeps it."""
+    content, headers = _packed_script(), {"Cache-Control": "private, max-age=31536000, immutable"}
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        return HttpResponse(content, "text/javascript", headers={**headers, "Content-Encoding": "gzip"})
+    return HttpResponse(gzip.decompress(content), "text/javascript", headers=headers)

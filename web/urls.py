@@ -1,6 +1,6 @@
 from django.urls import path
 
-from web import api, home, prices, services, status
+from web import api, charts, home, prices, services, status
 from web.runs import detail, listing, log
 from web.spend.views import spend
 from web.submit import views as submit
@@ -20,6 +20,7 @@ urlpatterns = [
     path("runs/<str:name>/power/", detail.power, name="cluster-power"),
     path("services/", services.service_list, name="services"),
     path("services/<str:name>/down/", services.take_down, name="service-down"),
+    path("plotly.js", charts.script),
     path("prices/", prices.prices, name="prices"),
     path("spend/", spend, name="spend"),
     path("status/", status.status_page, name="status"),

@@ -59,6 +59,7 @@ class TeamJson(serializers.ModelSerializer):
 
 
 class UserJson(serializers.ModelSerializer):
+    username = serializers.CharField()
     teams = name_of(many=True)
 
     class Meta:

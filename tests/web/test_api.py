@@ -1,10 +1,11 @@
+from collections import defaultdict
 from datetime import timedelta
 
 import pytest
 import time_machine
 from django.utils import timezone
 from drf_spectacular.drainage import GENERATOR_STATS
-from openapi_schema_validator import OAS30Validator
+from openapi_schema_validator import OAS30Validator, oas30_format_checker
 from openapi_spec_validator import validate
 
 from providers.models import CloudAccount
@@ -27,12 +28,13 @@ def test_the_schema_validates_and_describes_real_replies(cast):
     checked = 0
     for route, operations in schema["paths"].items():
         if "get" in operations:
-            reply = cast.admin.get(route.format(name=name, id=1, cloud="aws", number=1))
+            reply = cast.admin.get(route.format_map(defaultdict(lambda: 1, name=name, cloud="aws")))
             described = operations["get"]["responses"].get(
                 str(reply.status_code), operations["get"]["responses"]["default"]
             )
             if shape := described.get("content", {}).get("application/json"):
-                OAS30Validator({**shape["schema"], "components": schema["components"]}).validate(reply.json())
+                whole = {**shape["schema"], "components": schema["components"]}
+                OAS30Validator(whole, format_checker=oas30_format_checker).validate(reply.json())
                 checked += 1
     assert checked > 20
 

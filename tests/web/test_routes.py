@@ -40,6 +40,7 @@ SERVICE = {"name": "new", "task": {**TASK["task"], "service": {"readiness_probe"
 # "METHOD route": its rule, or its rule and a body. <> is the id of the thing that the route's words before it name.
 RULES = {
     "GET healthz": ANYONE,
+    "GET metrics": ADMINS,
     "GET sign-in/": ANYONE,
     "GET sign-in/<>/": ANYONE,
     "POST sign-out/": USERS,
@@ -65,6 +66,7 @@ RULES = {
     "POST runs/<>/power/": (TEAM_ACTS, {"to": "stop"}),
     "GET services/": USERS,
     "POST services/<>/down/": TEAM_ACTS,
+    "GET plotly.js": USERS,
     "GET prices/": USERS,
     "GET spend/": USERS,
     "GET bills/": MANAGERS,

@@ -11,8 +11,10 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from providers.models import CLOUD_NAMES
+from web import charts
 
 register = template.Library()
+register.simple_tag(charts.script_url, name="plotly_url")
 UNKNOWN = "–"
 
 
