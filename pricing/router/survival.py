@@ -26,7 +26,7 @@ class Outlook(NamedTuple):
     hazard: float  # drops per step of uptime
     known_hazard: float  # the same, going only by evidence and the cloud's word
     age: float  # of its present spell, if it has machines now
-    life: float  # the median of what is left of that spell
+    life: float  # how long that spell should go on
     wave: float  # how much better than usual the next hours of the day are
     trouble: float  # 1 if it has just been seen dry, fading to 0
 
