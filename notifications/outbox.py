@@ -66,7 +66,12 @@ def notice_long_waits() -> None:
 
 
 def queue_test(subscription: Subscription) -> Delivery:
-    body = {"type": "test", "timestamp": iso(timezone.now()), "text": "This is a test from Skyfare.", "data": {}}
+    body: dict[str, Any] = {
+        "type": "test",
+        "timestamp": iso(timezone.now()),
+        "text": "This is a test from Skyfare.",
+        "data": {},
+    }
     return subscription.deliveries.create(key=uuid.uuid4().hex, body=body)
 
 

@@ -7,7 +7,7 @@ from django.views.decorators.http import require_POST
 
 from accounts.access import signed_in, visible_teams
 from accounts.forms import errors_beside_fields
-from accounts.models import User
+from accounts.models import Team, User
 from notifications import outbox, subscriptions
 from notifications.models import Delivery, Topic
 
@@ -15,7 +15,7 @@ from notifications.models import Delivery, Topic
 class SubscriptionForm(forms.Form):
     email = forms.EmailField(label="Email address", max_length=254, required=False)
     url = forms.CharField(label="Or a webhook's URL", max_length=2000, required=False, help_text="Slack's will do.")
-    team = forms.ModelChoiceField(None, label="About", empty_label="My own runs", required=False)
+    team = forms.ModelChoiceField(Team.objects.none(), label="About", empty_label="My own runs", required=False)
     events = forms.MultipleChoiceField(
         label="When", choices=Topic.choices, initial=[Topic.ENDED, Topic.WAITING], widget=forms.CheckboxSelectMultiple
     )

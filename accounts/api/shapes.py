@@ -1,10 +1,12 @@
+from typing import Any
+
 from rest_framework import serializers
 
 from accounts import team_secrets
 from accounts.models import AuditEntry, Invitation, Role, Team, TeamSecret, Token, User
 
 
-def name_of(slug: str = "name", **options: bool) -> serializers.SlugRelatedField:
+def name_of(slug: str = "name", **options: Any) -> serializers.SlugRelatedField:
     return serializers.SlugRelatedField(slug, read_only=True, **options)
 
 

@@ -3,8 +3,9 @@
 import copy
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from secrets import token_hex
-from typing import Any, NamedTuple
+from typing import Any
 
 from django import forms
 from django.utils.crypto import salted_hmac
@@ -20,7 +21,8 @@ from skyfare.spec.resources import CLOUDS
 from web.submit.writing import as_yaml
 
 
-class Box(NamedTuple):
+@dataclass(frozen=True)
+class Box:
     """One input. Its name is the last part of its path, unless it has another."""
 
     path: str
@@ -196,7 +198,8 @@ def _value(name: str, text: str) -> Any:
 def _put(document: dict[str, Any], path: list[str], value: Any) -> None:
     for key in path[:-1]:
         inner = document.get(key)
-        document[key] = document = dict(inner) if isinstance(inner, dict) else {}
+        document[key] = dict(inner) if isinstance(inner, dict) else {}
+        document = document[key]
     old = document.get(path[-1])
     document[path[-1]] = {**old, **value} if isinstance(old, dict) and isinstance(value, dict) else value
 
