@@ -171,8 +171,10 @@ def test_a_member_is_kept_out_of_another_team(site, arrive):
     page.context.clear_cookies()
     expect(page).to_have_url(re.compile(r"/sign-in/\?next=.*speech"))
     visitor.audit()
-    page.get_by_label("Username").focus()
-    page.keyboard.type(f"member\t{PASSWORD}\n")
+    page.get_by_label("Username").fill("member")
+    page.keyboard.press("Tab")
+    page.keyboard.type(PASSWORD)
+    page.keyboard.press("Enter")
     expect(page).to_have_url(re.compile(r"/runs/\?team=speech"))
 
 
