@@ -53,12 +53,11 @@ def constants() -> dict[str, float]:
     return {name: setting(name, measured.get(name, default)) for name, default in CONSTANTS.items()}
 
 
-def sizes(*, deployed: bool, shared_database: bool) -> Sizes:
-    """SQLite takes one writer at a time, so a second web process would gain it nothing."""
+def sizes(*, deployed: bool, several_webs: bool) -> Sizes:
     each, cores, memory = constants(), setting("cpus", cpus()), setting("memory_mb", memory_mb())
     fewest_mb = FEWEST * (each["short_worker_mb"] + each["long_worker_mb"])
     fitting = (memory - each["base_mb"] - fewest_mb) / 2 // each["web_mb"]
-    web = count("web_processes", min(cores, fitting, MOST_WEB_PROCESSES) if deployed and shared_database else 1)
+    web = count("web_processes", min(cores, fitting, MOST_WEB_PROCESSES) if deployed and several_webs else 1)
     left = memory - each["base_mb"] - web * each["web_mb"]
     if deployed and left < fewest_mb:
         raise SkyfareError(

@@ -57,8 +57,9 @@ class Supervisor:
         local_server.stop_processes()  # any that outlived an earlier supervisor
         os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
         _make_room()
-        deployed, shared = os.environ.get("SKYFARE_DEPLOY") == "1", os.environ.get("DATABASE_URL", "")
-        self.sizes = pools.sizes(deployed=deployed, shared_database=shared.startswith("postg"))
+        # SQLite takes one writer at a time, and with no public address, one web process holds the nodes' tunnels.
+        several_webs = bool(os.environ.get("DATABASE_URL") and os.environ.get("SKYFARE_PUBLIC_URL"))
+        self.sizes = pools.sizes(deployed=os.environ.get("SKYFARE_DEPLOY") == "1", several_webs=several_webs)
         django.setup()
         from config.roles import ROLES
 
