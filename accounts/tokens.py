@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -14,6 +15,11 @@ from accounts.models import SignInLink, Team, Token, User, audit
 from skyfare import home
 
 LINK_LIFETIME = timedelta(minutes=15)
+# Written out, because every request asks it and the ORM would take a quarter of a status call's time to build it.
+BY_TOKEN = """
+    SELECT holder.*, token.used_at > %s AS used_lately
+    FROM accounts_token token JOIN accounts_user holder ON holder.id = token.user_id
+    WHERE token.digest = %s AND holder.is_active AND (token.expires_at IS NULL OR token.expires_at > %s)"""
 
 
 def digest(secret: str) -> str:
@@ -62,12 +68,11 @@ def revoke(user: User, pk: int) -> Token:
 
 
 def user_for_token(secret: str) -> User | None:
-    token = Token.objects.filter(digest=digest(secret), user__is_active=True).select_related("user").first()
-    if token is None or token.expired:
-        return None
-    if token.used_at is None or token.used_at < timezone.now() - timedelta(hours=1):
-        Token.objects.filter(pk=token.pk).update(used_at=timezone.now())
-    return token.user
+    now = timezone.now()
+    user: Any = next(iter(User.objects.raw(BY_TOKEN, [now - timedelta(hours=1), digest(secret), now])), None)
+    if user and not user.used_lately:
+        Token.objects.filter(digest=digest(secret)).update(used_at=now)
+    return user
 
 
 def create_sign_in_path(user: User) -> str:

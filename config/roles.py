@@ -4,7 +4,9 @@ import socket
 import warnings
 from types import FrameType
 
+import setproctitle
 import uvicorn
+from celery import signals
 from celery.exceptions import SecurityWarning
 
 from config.beat import Schedule
@@ -16,6 +18,12 @@ ROLES = ("web", "beat", "short", "long")
 
 
 def serve(role: str, listener: socket.socket | None, sizes: Sizes) -> None:
+    def take_title(**_: object) -> None:
+        setproctitle.setproctitle(f"skyfare {role}")
+
+    take_title()
+    for started in (signals.beat_init, signals.worker_ready):  # by then Celery has set one of its own
+        started.connect(take_title)
     if role == "web" and listener:
         _web(listener)
     elif role == "beat":

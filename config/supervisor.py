@@ -29,7 +29,6 @@ from skyfare.errors import SkyfareError
 STOP_SECONDS = 8
 RESTART_SECONDS = 1
 MOST_FILES = 2**16
-PREPARING = 0x5C1FA2E  # the advisory lock of the host that is preparing the database
 
 
 def main() -> None:
@@ -61,6 +60,7 @@ class Supervisor:
         several_webs = bool(os.environ.get("DATABASE_URL") and os.environ.get("SKYFARE_PUBLIC_URL"))
         self.sizes = pools.sizes(deployed=os.environ.get("SKYFARE_DEPLOY") == "1", several_webs=several_webs)
         django.setup()
+        from config import preparing
         from config.roles import ROLES
 
         self.roles = roles or ROLES
@@ -69,7 +69,8 @@ class Supervisor:
         self.url = f"http://{'127.0.0.1' if host in ('0.0.0.0', '::') else host}:{port}"
         self.children: dict[int, str] = {}
         self.stopping = False
-        _prepare(self.url)
+        preparing.prepare(self.url)
+        preparing.preload()
         self._record()
 
     def run(self) -> None:
@@ -102,7 +103,6 @@ class Supervisor:
             self.lock.close()
             if self.listener and role != "web":
                 self.listener.close()
-            setproctitle.setproctitle(f"skyfare {role}")
             serve(role, self.listener, self.sizes)
         except Exception:
             traceback.print_exc()
@@ -160,39 +160,6 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _prepare(url: str) -> None:
-    from django.conf import settings
-    from django.core.management import call_command
-    from django.db import DatabaseError, connection, connections
-    from django.urls import get_resolver
-
-    from accounts.tokens import leave_local_login
-    from config.celery import app
-    from pricing.polling import poll
-    from providers.registry import sandbox_account
-
-    try:
-        if connection.vendor == "postgresql":  # held until the connection closes, below
-            connection.cursor().execute("SELECT pg_advisory_lock(%s)", [PREPARING])
-        call_command("migrate", verbosity=0)
-    except DatabaseError as error:
-        fix = "Check DATABASE_URL." if os.environ.get("DATABASE_URL") else f"Check {settings.HOME}."
-        raise SkyfareError(f"Cannot use the database: {str(error).strip().splitlines()[0]}. {fix}") from None
-    if settings.REDIS_URL:
-        import redis
-
-        try:
-            with redis.from_url(settings.REDIS_URL, socket_connect_timeout=5) as client:
-                client.ping()
-        except (redis.RedisError, ValueError) as error:
-            raise SkyfareError(f"Cannot use Redis: {error} Check REDIS_URL.") from None
-    leave_local_login(url)
-    poll(sandbox_account().pk)
-    get_resolver().check()  # loads the views here, where every child shares them
-    app.loader.import_default_modules()
-    connections.close_all()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Long polls. A view that has nothing new returns `hold(...)`, and config.holding keeps the reply until there is."""
 
-from django.db.models import F
+from django.db import connection
 from django.http import HttpResponse
 from django.utils import timezone
 
@@ -8,6 +8,8 @@ from jobs.models import Pulse
 
 HOLD_HEADER = "Skyfare-Hold"
 WEB = "web"  # beats for as long as a web process is up
+BEAT = """INSERT INTO jobs_pulse (key, serial, at) VALUES (%s, 1, %s)
+    ON CONFLICT (key) DO UPDATE SET serial = jobs_pulse.serial + 1, at = excluded.at"""
 
 
 def of_run(run_id: int) -> str:
@@ -19,8 +21,8 @@ def of_log(command_id: int) -> str:
 
 
 def beat(key: str) -> None:
-    if not Pulse.objects.filter(key=key).update(serial=F("serial") + 1, at=timezone.now()):
-        Pulse.objects.bulk_create([Pulse(key=key, serial=1, at=timezone.now())], ignore_conflicts=True)
+    with connection.cursor() as cursor:
+        cursor.execute(BEAT, [key, connection.ops.adapt_datetimefield_value(timezone.now())])
 
 
 def serial(key: str) -> int:

@@ -29,7 +29,7 @@ def main(asked: Namespace) -> samples.Report:
     sizes, port = [asked.nodes_per_run] * whole + [rest] * bool(rest), services.free_port()
     with nullcontext({}) if asked.sqlite else services.postgres_and_redis() as settings:
         environment = {**settings, CLOUD_PORT: str(port), "SKYFARE_WEB_PROCESSES": "1" if asked.sqlite else "2"}
-        cloud = Cloud(asked.log_every, asked.checkpoint_every)
+        cloud = Cloud(asked.checkpoint_every)
         with asyncio.Runner() as runner:
             listener = runner.run(asyncio.start_server(cloud.answer, "127.0.0.1", port))
             with closing(listener), servers.throwaway("bench.fleet.server", **environment) as server:
@@ -46,7 +46,7 @@ def _measure(
     from django.db import connection
 
     from jobs.models import Attempt, Checkpoint, EndReason, Run, State
-    from jobs.reconciler.scheduling import accrual_seconds, heartbeat_seconds
+    from jobs.reconciler.scheduling import accrual_seconds, heartbeat_seconds, log_seconds, progress_seconds
 
     seeded = seeding.running(sizes, timedelta(seconds=accrual_seconds(asked.nodes)))
     names = dict(Attempt.objects.values_list("key", "run__name"))
@@ -76,6 +76,7 @@ def _measure(
         watch("warming up", lambda: len(taken) >= 5)
         watch("idle", lambda: False, min(30, asked.seconds))
         pace = heartbeat_seconds()
+        cloud.paces = {"log": log_seconds(), "report": progress_seconds(), "activity": progress_seconds()}
         joining = runner.get_loop().create_task(join())
         watch("joining", lambda: joining.done() and len(cloud.working) >= asked.nodes)
         watch("fleet", lambda: False, asked.seconds)
@@ -99,7 +100,7 @@ def _measure(
         "runs": len(sizes),
         "seconds": asked.seconds,
         "database": connection.vendor,
-        "heartbeat_seconds": pace,
+        "seconds_between_calls": {"heartbeat": pace, **cloud.paces},
         "wrongly_lost": lost.count(),
         "reclaimed": len(places),
         "recovered": len(successors()),

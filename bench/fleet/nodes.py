@@ -17,6 +17,8 @@ from skyfare.errors import SkyfareError, Unavailable
 
 READY, RUNNING, EXITED = 2, 3, 4
 NOTICE_SECONDS = 120
+GPU = {"utilization": 97, "memory_used_mib": 39_000, "memory_total_mib": 40_960}
+BUSY = {"gpus": [GPU], "idle_seconds": 0, "stalled_seconds": 0}
 
 
 @dataclass
@@ -26,14 +28,15 @@ class Group:
     nodes: list["Node"] = field(default_factory=list)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
     reclaimed_at: float | None = None
+    born: float = field(default_factory=time.monotonic)
     phase: float = field(default_factory=random.random)  # a job's nodes save together
 
 
 @dataclass
 class Cloud:
-    log_every: float
     checkpoint_every: float
     url: str = ""
+    paces: dict[str, float] = field(default_factory=dict)  # for each node's first call of a kind
     groups: dict[str, Group] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
@@ -78,7 +81,7 @@ class Node:
         self.cloud, self.group, self.rank, self.run = cloud, group, rank, run
         self.path = f"nodes/{rank}/commands/1"
         self.assigned, self.go, self.notice = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self.heard = self.restored = False
+        self.restored = False
         self.client = Client(cloud.url, group.token)
         self._offset = self._step = self._sequence = 0
         self._slots: list[dict[str, str]] = []
@@ -114,7 +117,7 @@ class Node:
         with closing(Client(self.cloud.url, self.group.token)) as client:
             while True:
                 if orders := await self._call("GET", f"nodes/{self.rank}/orders?version={version}", client=client):
-                    version, self.heard = orders["version"], True
+                    version = orders["version"]
                     if orders["notice"] is not None:
                         self.notice.set()
                     for order in orders["commands"]:
@@ -128,23 +131,29 @@ class Node:
             await self._prepare()
         self.cloud.counts["doubled"] += (self.run, self.rank) in self.cloud.working
         self.cloud.working[self.run, self.rank] = self
-        now, cloud = time.monotonic(), self.cloud
-        log_at, save_at = now + cloud.log_every * random.random(), now + cloud.checkpoint_every * self.group.phase
-        while not self.notice.is_set():
-            try:
-                await asyncio.wait_for(self.notice.wait(), max(0.001, min(log_at, save_at) - time.monotonic()))
-            except TimeoutError:
-                if log_at < save_at:
-                    log_at += cloud.log_every
-                    await self._log()
-                else:
-                    save_at += cloud.checkpoint_every
-                    await self._save(self._step + 1)
+        await self._work()
         if self.group.reclaimed_at:
             await self._call("POST", "notice", {"seconds": NOTICE_SECONDS})
         await self._save(self._step // 1000 * 1000 + 1000, final=True)  # a step that all of the job's nodes agree on
         self._stop_working()
         await self._call("POST", f"{self.path}/report", {"stage": EXITED, "exit_code": 0, "interrupted": True})
+
+    async def _work(self) -> None:
+        """A job that always has something new to say, so it calls as often as the server lets it."""
+        now, every = time.monotonic(), self.cloud.checkpoint_every
+        due = {kind: now + pace * random.random() for kind, pace in self.cloud.paces.items()}
+        due["save"] = self.group.born + every * self.group.phase
+        while not self.notice.is_set():
+            kind = min(due, key=due.__getitem__)
+            try:
+                await asyncio.wait_for(self.notice.wait(), max(0.001, due[kind] - time.monotonic()))
+            except TimeoutError:
+                if kind == "save":
+                    await self._save(self._step + 1)
+                    due[kind] += every
+                else:
+                    pause = (await self._tell(kind))["again_in"]
+                    due[kind] = time.monotonic() + max(1, pause)
 
     def _stop_working(self) -> None:
         if self.cloud.working.get((self.run, self.rank)) is self:
@@ -162,10 +171,16 @@ class Node:
         await self._call("POST", f"{self.path}/report", {"stage": RUNNING})
         self.run, self._offset = brief["env"]["SKYFARE_RUN"], brief["log_offset"]
 
-    async def _log(self) -> None:
+    async def _tell(self, kind: str) -> Any:
+        if kind == "report":
+            return await self._call("POST", f"{self.path}/report", {"stage": RUNNING, "progress": {"step": self._step}})
+        if kind == "activity":
+            return await self._call("POST", f"{self.path}/activity", BUSY)
         line = f"(node {self.rank}) step {self._step}, loss {random.random():.4f}\n".encode()
-        self._offset = (await self._call("POST", f"{self.path}/log?offset={self._offset}", line))["offset"]
+        reply = await self._call("POST", f"{self.path}/log?offset={self._offset}", line)
+        self._offset = reply["offset"]
         self.cloud.counts["log_lines"] += 1
+        return reply
 
     async def _save(self, step: int, final: bool = False) -> None:
         data, self._step, self._sequence = b"%d " % step + os.urandom(1000), step, self._sequence + 1

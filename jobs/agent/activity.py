@@ -7,7 +7,7 @@ from jobs import activity
 from jobs.agent.messages import Small
 from jobs.agent.views import endpoint, execution_of
 from jobs.models import Attempt
-from jobs.reconciler.scheduling import heartbeat_seconds
+from jobs.reconciler.scheduling import progress_seconds
 from jobs.states import locked
 
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
@@ -30,4 +30,4 @@ def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> di
     said = Said.model_validate_json(request.body).model_dump()
     with locked(attempt.run_id) as run:
         activity.record(run, execution_of(attempt, rank, number), said)
-    return {"again_in": heartbeat_seconds()}
+    return {"again_in": progress_seconds()}

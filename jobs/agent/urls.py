@@ -1,6 +1,6 @@
 from django.urls import path
 
-from jobs.agent import activity, containers, storage, views
+from jobs.agent import activity, containers, orders, storage, views
 
 MOUNT = "nodes/<int:rank>/commands/<int:number>/mounts/<int:mount>"
 
@@ -11,7 +11,7 @@ urlpatterns = [
     path("notice", views.notice),
     path("remarks", views.remark),
     path("restore", storage.restore),
-    path("nodes/<int:rank>/orders", views.orders),
+    path("nodes/<int:rank>/orders", orders.orders),
     path("nodes/<int:rank>/ready", views.ready),
     path("nodes/<int:rank>/checkpoint", storage.part),
     path("nodes/<int:rank>/checkpoint-slots", storage.slots),

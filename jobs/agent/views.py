@@ -1,6 +1,4 @@
 import functools
-import hashlib
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -18,13 +16,14 @@ from accounts.tokens import digest
 from jobs import logs, pulses
 from jobs.agent import briefs, messages
 from jobs.boot import agent_zip
-from jobs.models import Attempt, Call, EndReason, Execution, Node, Phase, Replica, Run, Stage
+from jobs.models import Attempt, EndReason, Execution, Kind, Node, Phase, Replica, Run, Stage, State
 from jobs.reconciler.ending import leave
-from jobs.reconciler.scheduling import heartbeat_seconds, wake
+from jobs.reconciler.scheduling import heartbeat_seconds, log_seconds, progress_seconds, wake
 from jobs.states import locked, note
 from skyfare.errors import BadInput, NotFound, NotSignedIn, Refused, SkyfareError
 
 LARGEST_LOG_CHUNK = 2**20
+BY_TOKEN = "SELECT * FROM jobs_attempt WHERE token_digest = %s"  # every request asks it: see jobs.agent.orders
 View = Callable[..., Any]
 
 
@@ -38,7 +37,7 @@ def endpoint(method: str) -> Callable[[View], View]:
         @functools.wraps(view)
         def checked(request: HttpRequest, **parts: int) -> HttpResponse:
             try:
-                attempt = Attempt.objects.filter(token_digest=digest(bearer(request))).first()
+                attempt = next(iter(Attempt.objects.raw(BY_TOKEN, [digest(bearer(request))])), None)
                 if attempt is None:  # as after restoring an older backup: the agent keeps its job running
                     raise NotSignedIn("This token belongs to no attempt.")
                 if attempt.phase == Phase.RELEASED:
@@ -101,33 +100,9 @@ def register(request: HttpRequest, attempt: Attempt) -> dict[str, int]:
         node.agent_id, node.address, node.login = asked.agent_id, asked.address, asked.login
         node.silent_at = timezone.now() + timedelta(seconds=2 * heartbeat_seconds())
         node.save()
-        wake(run)
+        if not free.exists() or run.kind == Kind.CLUSTER:
+            wake(run)
     return {"rank": node.rank}
-
-
-@endpoint("GET")
-def orders(request: HttpRequest, attempt: Attempt, rank: int) -> Any:
-    """What the node should be doing. The request is its heartbeat, and is held while the answer is the one it has."""
-    pulse, pace, now = pulses.of_run(attempt.run_id), heartbeat_seconds(), timezone.now()
-    seen = pulses.serial(pulse)
-    attempt.nodes.filter(rank=rank).update(silent_at=now + timedelta(seconds=1.5 * pace + 1))
-    # Read again now that the pulse has been, so that no change falls between the two.
-    drain_until, save_round = Attempt.objects.values_list("drain_until", "saving__round").get(pk=attempt.pk)
-    open_work = Execution.objects.filter(node__attempt=attempt, stage__lt=Stage.EXITED)
-    work = list(open_work.values_list("command__number", "node__rank", "stage", "command__ended_at"))
-    preparing = {number for number, _, stage, _ in work if stage < Stage.READY}
-    commands = [
-        {"number": number, "go": number not in preparing, "stop": bool(ended_at) and not drain_until}
-        for number, node, _, ended_at in sorted(work)
-        if node == rank
-    ]
-    calls = list(Call.objects.filter(node__attempt=attempt, node__rank=rank).values_list("ticket", flat=True))
-    state = json.dumps([commands, str(drain_until), save_round or 0, sorted(calls)])
-    version = hashlib.sha256(state.encode()).hexdigest()[:16]
-    if version == request.GET.get("version"):
-        return pulses.hold(pulse, seen, pace)
-    notice = drain_until and max(0, (drain_until - now).total_seconds())
-    return {"version": version, "commands": commands, "notice": notice, "round": save_round or 0, "calls": calls}
 
 
 @endpoint("GET")
@@ -136,8 +111,13 @@ def brief(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dic
 
 
 @endpoint("POST")
-def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> None:
-    said, now = messages.Report.model_validate_json(request.body), timezone.now()
+def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, float]:
+    _record(attempt, rank, number, messages.Report.model_validate_json(request.body))
+    return {"again_in": progress_seconds()}
+
+
+def _record(attempt: Attempt, rank: int, number: int, said: messages.Report) -> None:
+    now = timezone.now()
     with _writing(attempt) as run:
         execution = execution_of(attempt, rank, number)
         if execution.stage == Stage.EXITED:
@@ -151,21 +131,26 @@ def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> No
             attempt.running_at = now
             attempt.save(update_fields=["running_at"])
         if said.stage > execution.stage:
+            # A pulse has every node ask again, so only the last one to be ready sends it.
+            if execution.stage < Stage.READY <= said.stage and attempt.num_nodes > 1:
+                others = Execution.objects.filter(command=execution.command_id, node__attempt=attempt)
+                if not others.filter(stage__lt=Stage.READY).exclude(pk=execution.pk).exists():
+                    pulses.beat(pulses.of_run(run.pk))
             execution.stage = said.stage
-            wake(run)
-            pulses.beat(pulses.of_log(execution.command_id))
-            if said.stage >= Stage.READY and attempt.num_nodes > 1:
-                pulses.beat(pulses.of_run(run.pk))
+            if said.stage == Stage.EXITED:
+                pulses.beat(pulses.of_log(execution.command_id))
+            starts = said.stage == Stage.RUNNING and run.state != State.RUNNING
+            if starts or said.stage == Stage.EXITED or run.kind == Kind.CLUSTER:
+                wake(run)
         execution.save(update_fields=["stage", "progress", "exit_code", "exited_at", "interrupted", "failure"])
 
 
 @endpoint("POST")
-def log(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, int]:
+def log(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, float]:
     if len(request.body) > LARGEST_LOG_CHUNK:
         raise BadInput(f"Send at most {LARGEST_LOG_CHUNK} bytes of log at a time.")
-    return {
-        "offset": logs.receive(execution_of(attempt, rank, number).pk, whole_number(request, "offset"), request.body)
-    }
+    offset = logs.receive(execution_of(attempt, rank, number).pk, whole_number(request, "offset"), request.body)
+    return {"offset": offset, "again_in": log_seconds()}
 
 
 @endpoint("POST")

@@ -42,12 +42,14 @@ class RunViewSet(viewsets.GenericViewSet):
     def list(self, request: Request) -> Response:
         """Your teams' runs, newest first."""
         lookups = {"state": "state__in", "team": "team__name", "user": "user__username", "since": "created_at__gte"}
-        asked = {lookups.get(key, key): value for key, value in valid(shapes.RunFilter, request.query_params).items()}
-        found = runs.visible_runs(signed_in(request)).defer("document")
+        filters = valid(shapes.RunFilter, request.query_params) if request.query_params.keys() - {"limit"} else {}
+        asked = {lookups.get(key, key): value for key, value in filters.items()}
+        # A page has few distinct users, teams and policies, so reading each once is quicker than a join.
+        found = runs.visible_runs(signed_in(request)).select_related(None).prefetch_related("user", "team", "policy")
         found = found.filter(runs.matching(asked.pop("q"))) if "q" in asked else found
-        found = found.filter(user=signed_in(request)) if asked.pop("mine") else found
-        page = self.paginate_queryset(found.filter(**asked))
-        return self.get_paginated_response(runs.describe(page or []))
+        found = found.filter(user=signed_in(request)) if asked.pop("mine", False) else found
+        page = self.paginate_queryset(found.filter(**asked).defer("document"))
+        return self.get_paginated_response(runs.describe(page) if page else [])
 
     @extend_schema(request=shapes.NewRun, parameters=[IDEMPOTENCY_KEY], responses={201: shapes.RunJson})
     def create(self, request: Request) -> Response:

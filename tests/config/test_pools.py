@@ -37,8 +37,8 @@ def test_a_small_machine_is_refused_only_when_deployed(sizes):
 
 def test_the_environment_outranks_a_calibration_which_outranks_the_defaults(sizes):
     home.write(pools.CALIBRATION, {"long_worker_mb": 66})
-    assert sizes(cpus=16, memory_mb=1000)[2] == 4
-    assert sizes(long_worker_mb=33)[2] == 8
+    assert sizes(cpus=16, memory_mb=1000)[2] == 5
+    assert sizes(long_worker_mb=33)[2] == 10
     assert sizes(long_workers=3)[2] == 3
     with pytest.raises(SkyfareError, match="SKYFARE_LONG_WORKERS is a number above zero, not 'many'"):
         sizes(long_workers="many")

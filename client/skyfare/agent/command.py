@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -194,27 +195,32 @@ class Command(threading.Thread):
 
     def _keep_server_told(self) -> None:
         offset, stage, progress, progress_at = self.brief["log_offset"], ASSIGNED, dict[str, Any](), 0.0
+        log_at = 0.0  # a server with a large fleet asks for longer pauses
         with contextlib.suppress(Superseded):
             while True:
                 last = self._done.is_set()
-                if self._stage != stage or time.monotonic() > progress_at + PROGRESS_SECONDS:
+                if self._stage != stage or time.monotonic() > progress_at:
+                    pause = 0.0
                     if (self._stage, read_progress(self.machine)) != (stage, progress):
                         stage, progress = self._stage, read_progress(self.machine)
-                        self._report({"stage": stage})
-                    progress_at = time.monotonic()
-                if data := self.output.after(offset):
-                    self.machine.link.post_bytes(f"{self.path}/log", data, offset=offset)
-                    offset += len(data)
+                        pause = self._report({"stage": stage}).get("again_in", 0)
+                    progress_at = time.monotonic() + max(PROGRESS_SECONDS, pause)
+                data = self.output.after(offset)
+                if data and (last or self.machine.deadline or len(data) >= 2**16 or time.monotonic() > log_at):
+                    reply = json.loads(self.machine.link.post_bytes(f"{self.path}/log", data, offset=offset))
+                    offset, log_at = offset + len(data), time.monotonic() + reply.get("again_in", 0)
                 elif last:
                     return
                 if len(data) < 2**16:
                     self._done.wait(SEND_SECONDS)
 
-    def _report(self, report: dict[str, Any]) -> None:
+    def _report(self, report: dict[str, Any]) -> dict[str, float]:
         try:
-            self.machine.link.post(f"{self.path}/report", {**report, "progress": read_progress(self.machine) or None})
+            return self.machine.link.post(
+                f"{self.path}/report", {**report, "progress": read_progress(self.machine) or None}
+            )
         except BadInput:  # the job wrote something else into its progress file
-            self.machine.link.post(f"{self.path}/report", report)
+            return self.machine.link.post(f"{self.path}/report", report)
 
 
 def _status(job: subprocess.Popen[bytes]) -> int:

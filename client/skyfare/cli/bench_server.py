@@ -35,7 +35,6 @@ def add_server_benchmarks(commands: Any) -> None:
         ("nodes", 5000, "how many"),
         ("nodes-per-run", 10, "in each job"),
         ("seconds", 600, "how long to hold them"),
-        ("log-every", 300, "seconds between a node's lines"),
         ("checkpoint-every", 1800, "seconds between a job's checkpoints"),
     ):
         fleet.add_argument(f"--{name}", type=_count, default=default, metavar="N", help=f"{text}; default: {default}")
