@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+import warnings
 from argparse import Namespace
 
 from skyfare import local_server
@@ -16,6 +17,7 @@ from skyfare.errors import SkyfareError
 def main(module: str, arguments: str) -> int:
     asked = Namespace(**json.loads(arguments))
     output.as_json = asked.json
+    warnings.filterwarnings("ignore", module="asyncssh")  # about ciphers that it still offers
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import asyncssh
 
@@ -24,6 +25,7 @@ from skyfare.websocket import WebSocket
 PATHS = {"status": f"{API}runs/", "offers": f"{API}offers/", "services": f"{API}services/", "health": "/healthz"}
 FAILURES = (SkyfareError, OSError, EOFError, asyncssh.Error)
 OPENING_AT_ONCE = 8
+ALONE: dict[str, Any] = {"known_hosts": None, "config": None, "agent_path": None}  # nothing from ~/.ssh
 
 
 @dataclass
@@ -155,9 +157,7 @@ class Worker:
                 line = await asyncio.to_thread(WebSocket, self.server.url + path, headers)
                 ours, theirs = socket.socketpair()
                 threading.Thread(target=_carry, args=(line, theirs), daemon=True).start()
-                session = await asyncssh.connect(
-                    sock=ours, username=user, client_keys=[self._key], known_hosts=None, config=None, agent_path=None
-                )
+                session = await asyncssh.connect(cluster, sock=ours, username=user, client_keys=[self._key], **ALONE)
                 cat = await session.create_process("cat")
                 await _echo(cat)
         async with session:
