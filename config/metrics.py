@@ -1,7 +1,7 @@
 """/metrics, for Prometheus."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from django.db.models import Count, Max, Min
@@ -49,7 +49,7 @@ class Installation(Collector):
         yield _gauge("poll_failing", "1 if the last poll had a problem.", "account", {n: bool(p) for n, p in problems})
 
 
-def _gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
+def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(f"skyfare_{name}", meaning, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)

@@ -51,17 +51,31 @@ async def _skypilot_status(client: Client) -> bytes:
 
 PRODUCTS = {
     "skyfare": Product(
-        *("skyfare", sys.executable, [sys.executable, "-m", "skyfare"]),
-        *(["server", "start", "--detach", "--port", "0"], "status", _skyfare_client, _skyfare_status),
+        package="skyfare",
+        python=sys.executable,
+        cli=[sys.executable, "-m", "skyfare"],
+        start=["server", "start", "--detach", "--port", "0"],
+        list_runs="status",
+        client=_skyfare_client,
+        status=_skyfare_status,
     ),
     "dstack": Product(
-        *("dstack", "python", ["dstack"]),
-        ["server", "--yes", "--port", str(DSTACK_PORT), "--token", DSTACK_TOKEN],
-        *("ps", lambda: Client(f"http://127.0.0.1:{DSTACK_PORT}", DSTACK_TOKEN), _dstack_status),
+        package="dstack",
+        python="python",
+        cli=["dstack"],
+        start=["server", "--yes", "--port", str(DSTACK_PORT), "--token", DSTACK_TOKEN],
+        list_runs="ps",
+        client=lambda: Client(f"http://127.0.0.1:{DSTACK_PORT}", DSTACK_TOKEN),
+        status=_dstack_status,
     ),
     "skypilot": Product(
-        *("sky", "python", ["sky"], ["api", "start"], "status"),
-        *(lambda: Client(f"http://127.0.0.1:{SKYPILOT_PORT}", ""), _skypilot_status),
+        package="sky",
+        python="python",
+        cli=["sky"],
+        start=["api", "start"],
+        list_runs="status",
+        client=lambda: Client(f"http://127.0.0.1:{SKYPILOT_PORT}", ""),
+        status=_skypilot_status,
         most_calls=10,  # its server passes 7 GB under 100
     ),
 }

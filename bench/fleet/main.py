@@ -2,7 +2,7 @@ import asyncio
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -27,7 +27,8 @@ def main(asked: Namespace) -> samples.Report:
         raise BadInput("--reclaim is at most --nodes.", code="usage")
     whole, rest = divmod(asked.nodes, asked.nodes_per_run)
     sizes, port = [asked.nodes_per_run] * whole + [rest] * bool(rest), services.free_port()
-    with nullcontext({}) if asked.sqlite else services.postgres_and_redis() as settings:
+    with ExitStack() as stack:
+        settings = {} if asked.sqlite else stack.enter_context(services.postgres_and_redis())
         environment = {**settings, CLOUD_PORT: str(port), "SKYFARE_WEB_PROCESSES": "1" if asked.sqlite else "2"}
         cloud = Cloud(asked.checkpoint_every)
         with asyncio.Runner() as runner:

@@ -26,7 +26,9 @@ class LightSandbox(provider.Sandbox):
         return self.machines(launch.group)
 
     def machines(self, group: Group) -> list[Machine]:
-        names = [(group.machine_name(rank), *facts) for rank, facts in enumerate(_ask("machines", group.key))]
+        names: list[Any] = [
+            (group.machine_name(rank), *facts) for rank, facts in enumerate(_ask("machines", group.key))
+        ]
         return [Machine(name, state, taken, resources=[Resource("machine", name)]) for name, state, taken in names]
 
     def terminate(self, group: Group) -> bool:
@@ -37,5 +39,5 @@ class LightSandbox(provider.Sandbox):
 
 
 if __name__ == "__main__":
-    provider.connect = LightSandbox  # type: ignore[assignment]
+    provider.connect = LightSandbox
     supervisor.main()

@@ -41,7 +41,7 @@ def burst(plan: Plan, client: int = 0) -> list[Sample]:
     with tempfile.TemporaryDirectory() as folder:
         service = Path(folder, "service.yaml")
         service.write_text(json.dumps(SERVICE))
-        work = [
+        work: list[tuple[str, Callable[[], object]]] = [
             (kind, partial(cli, *_words(plan, kind, f"{plan.tag}-{client}-{number}", number, service)))
             for kind in plan.requests
             for number in range(plan.n)

@@ -53,7 +53,7 @@ def gather(asked: Namespace, plan: Plan, launcher: Server, target: Server) -> li
                 task = Task.from_document(_client_task(asked, plan, target, port) | {"experiment": tag})
                 where: Any = {"sandbox": True} if asked.client_cloud == work.SANDBOX else {"cloud": asked.client_cloud}
                 clients = [api.launch(task, **where) for _ in range(asked.clients)]
-                work.until(lambda: master.poll() is not None or _none_failed(clients), "the clients", 2 * work.PATIENCE)
+                work.until(lambda: _is_over(master, clients), "the clients", 2 * work.PATIENCE)
             finally:
                 master.kill()
                 master.wait()
@@ -64,10 +64,13 @@ def gather(asked: Namespace, plan: Plan, launcher: Server, target: Server) -> li
         os.environ.update(target.environment)
 
 
-def _none_failed(clients: list[api.Run]) -> None:
+def _is_over(master: subprocess.Popen[bytes], clients: list[api.Run]) -> bool:
+    if master.poll() is not None:
+        return True
     for run in clients:
         if run.state in ("failed", "cancelled"):
             raise SkyfareError(f"The client {run.name} {run.json['state']}:\n{run.logs(tail=20)}")
+    return False
 
 
 def _client_task(asked: Namespace, plan: Plan, target: Server, port: int) -> dict[str, Any]:
