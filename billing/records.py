@@ -107,7 +107,8 @@ def _cover(records: Sequence[Any], found: dict[int, dict[str, Any]]) -> dict[int
     charged = Exists(current_charges().filter(USAGE, record=OuterRef("record"), day=OuterRef("day")))
     is_covered = Q(record__in=whole) | Q(charged)
     days.exclude(covered=F("accrued")).filter(is_covered).update(covered=F("accrued"))
-    days.exclude(covered=0).exclude(is_covered).update(covered=0)
+    covered_before = [record.pk for record in records if record.covered]
+    DailyAccrual.objects.filter(record__in=covered_before).exclude(covered=0).exclude(is_covered).update(covered=0)
     cut = {pk: share for pk in billed.keys() - whole if (share := _last_day_share(billed[pk], found[pk]["last_until"]))}
     last_days = days.filter(record__in=cut, day__in={found[pk]["last_until"].date() for pk in cut})
     rows = [day for day in last_days if day.day == found[day.record_id]["last_until"].date()]
