@@ -33,7 +33,8 @@ def models_at(migrations: list[Migration]) -> list[Any]:
 
 def migrate_to(migrations: list[Migration]) -> None:
     """Without the `migrate` command's signals, which would add rows of their own."""
-    MigrationExecutor(connection).migrate(migrations)
+    last_of_each_app = dict(sorted(migrations))
+    MigrationExecutor(connection).migrate(list(last_of_each_app.items()))
 
 
 @contextmanager
