@@ -69,7 +69,7 @@ def _write(archive: zipfile.ZipFile, migrations: list[tables.Migration], held: P
     if not os.environ.get("SKYFARE_SECRET_KEY"):
         archive.write(settings.HOME / "secret.key", "secret.key")
     manifest = {"format": FORMAT, "skyfare": __version__, "made_at": timezone.now().isoformat(), "files": len(files)}
-    manifest |= {"migrations": migrations, "rows": rows, "key": _fingerprint(settings.SECRET_KEY)}  # type: ignore[dict-item]
+    manifest |= {"migrations": migrations, "rows": rows, "key": _fingerprint(settings.SECRET_KEY)}
     archive.writestr("manifest.json", json.dumps(manifest))
     return manifest
 
@@ -116,7 +116,7 @@ def _opened(path: Path) -> zipfile.ZipFile:
 def _checked(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
     try:
         manifest = json.loads(archive.read("manifest.json"))
-        if manifest["format"] > FORMAT or tables.unknown_migrations(map(tuple, manifest["migrations"])):  # type: ignore[arg-type]
+        if manifest["format"] > FORMAT or tables.unknown_migrations(map(tuple, manifest["migrations"])):
             raise BadInput(f"{path} was made by Skyfare {manifest['skyfare']}, which is newer than this one. Upgrade.")
         names = set(archive.namelist())
         whole = all(f"tables/{table}.jsonl" in names for table in manifest["rows"]) and all(map(trees.is_safe, names))

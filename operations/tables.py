@@ -27,7 +27,7 @@ def unknown_migrations(migrations: Iterable[Migration]) -> list[Migration]:
 
 def models_at(migrations: list[Migration]) -> list[Any]:
     """The models as those migrations left them, whatever today's code says."""
-    state = MigrationExecutor(connection).loader.project_state(migrations)  # type: ignore[arg-type]
+    state = MigrationExecutor(connection).loader.project_state(migrations)
     return [model for model in state.apps.get_models(include_auto_created=True) if not model._meta.proxy]
 
 

@@ -34,7 +34,7 @@ class Match:
 def current(simulated: bool) -> QuerySet[Offer]:
     """With `seen_at`. Simulated offers and real ones are never listed together."""
     sandbox = Q(account__cloud=SANDBOX)
-    return Offer.objects.filter(
+    return Offer.objects.filter(  # type: ignore[no-redef]  # the model declares it for its readers
         sandbox if simulated else ~sandbox,
         listed=True,
         account__enabled=True,

@@ -157,7 +157,7 @@ class History:
         return [box for box in self.cloud.boxes if box.state == "running"]
 
     def _agent(self, box: Box | None = None) -> None:
-        if not (box := box or self.chance.choice([*self._running()] or [None])):  # type: ignore[list-item]
+        if not (box := box or self.chance.choice([*self._running()] or [None])):
             return
         pulses.beat(pulses.WEB)
         run, phase = Attempt.objects.values_list("run", "phase").get(key=box.group.key)

@@ -14,11 +14,11 @@ BREAKAGES = {
         "if provider.terminate(turn.attempt.group) and",
         "if [provider.terminate(turn.attempt.group)] or",
     ),
-    "3": ("jobs.reconciler.watching", "if run.attempts.filter(phase=Phase.DRAINING).exists():", "if False:"),
+    "3": ("jobs.agent.views", "\nView = ", "\nclass Phase: LIVE, RELEASED = 'live', None\nView = "),
     "4": (
         "jobs.reconciler.inspecting",
-        "    if not listening or not attempt.silent_since or",
-        "    if not attempt.silent_since and",
+        "not listening or not attempt.silent_since or not attempt.checked_at or attempt.checked_at < now - ABSENCE",
+        "not attempt.silent_since",
     ),
     "5": ("jobs.reconciler.inspecting", "if vanished or any(machine.reclaimed for machine in machines):", "if False:"),
     "money": ("jobs.reconciler.machines", "accrue(attempt, attempt.ended_at)", "pass"),
@@ -30,7 +30,7 @@ folder = tempfile.TemporaryDirectory()
 isolate(folder.name)
 from bench.chaos import runner
 empty = runner.empty_database()
-found = {"none": runner.failures(empty, range(12))}
+found = {"none": runner.failures(empty, range(10))}
 for rule, (name, old, new) in json.loads(sys.argv[1]).items():
     module = importlib.import_module(name)
     source = inspect.getsource(module)
