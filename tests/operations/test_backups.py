@@ -7,7 +7,7 @@ from tests.conftest import PAIRS
 from tests.needs import ROOT
 from tests.services import eventually
 
-SAVES = 'cat $SKYFARE_CHECKPOINT_DIR/f && echo "${#WORD} letters" || { echo kept >$SKYFARE_CHECKPOINT_DIR/f; exit 1; }'
+SAVES = 'cd $SKYFARE_CHECKPOINT_DIR; cat f && echo "${#WORD} letters" || { echo kept >f; exit 1; }'
 
 
 def fill(server):
