@@ -48,7 +48,9 @@ def close(saving: Saving) -> None:
         return
     if saving.store not in ("", stores.DISK):
         store, nodes = stores.store_named(saving.store), {node.rank: node for node in saving.attempt.nodes.all()}
-        times = {item.key: item.modified for item in store.items(saving.prefix)}
+        times = {}
+        with suppress(FileNotFoundError):  # someone has deleted the bucket, and the run must still go on
+            times = {item.key: item.modified for item in store.items(saving.prefix)}
         for rank, node in nodes.items():
             if left := times.get(key := places.mailbox(saving, rank)):
                 with suppress(FileNotFoundError, ValidationError, BadInput, Refused, trees.Damaged):

@@ -51,3 +51,14 @@ def test_the_task_and_service_examples(server, tmp_path):
         assert b"Directory listing" in urllib.request.urlopen(request).read()
     finally:
         server.json("serve", "down", "docs")
+
+
+def test_the_tour_of_scripts_start(new_server):
+    server = new_server()
+    server.before_start()
+    printed = subprocess.check_output(
+        [sys.executable, "scripts/tour.py", "--exit"], cwd=ROOT, env=server.env, text=True
+    )
+    story = ["[selected]", "GCP us-central1-a is reclaiming", "Running on AWS", "weights ", "Cost record", "/sign-in/"]
+    assert sorted(story, key=printed.index) == story
+    assert server.json("server", "status", status=1)["processes"] == []

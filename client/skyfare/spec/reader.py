@@ -129,6 +129,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> BadInput:
     number = min(mark.line, len(lines) - 1) if mark else 0
     if "\\t" in problem or lines[number].lstrip(" ").startswith("\t"):
         message = "YAML does not allow a tab here. Use spaces."
+    elif pasted := [at for at in range(max(0, number - 1), number + 1) if "\u00a0" in lines[at]]:
+        number, message = pasted[0], "There is a no-break space here, as pasting can leave. Retype this line's spaces."
+    elif lines[number].startswith("```"):
+        message = "This is a Markdown fence, not YAML. Remove it, and the one at the end."
     elif "mapping values are not allowed" in problem:
         message = "There is a second `: ` here. Put the value in quotes, or check this line's indentation."
     elif unclosed:

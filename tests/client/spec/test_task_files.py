@@ -137,6 +137,8 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("resources:\n  accelerators: A100:0", 2, "a count above zero"),
         ("resources:\n  infra: aws\n  region: us-east-1", 3, "cannot be combined with `infra`"),
         ("\nnum_nodes: two", 2, "Write a whole number"),
+        ("name:\u00a0a\nrun: b", 1, "no-break space"),
+        ("```yaml\nrun: b\n```", 1, "Markdown fence"),
         ("run: [a, b]", 1, "Write one script"),
         ("limits:\n  max_duration: 48", 2, "with a unit"),
         ("name: a\nrun: 'b\nsetup: c", 2, "not closed"),
