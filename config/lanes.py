@@ -3,18 +3,27 @@
 A lane whose line is full answers 503 before it reads the request, so what it turns away has had no effect.
 """
 
+import asyncio
+import io
 import json
 import random
+import re
 import time
+from contextlib import closing
 from typing import Any, cast
 
 from a2wsgi import WSGIMiddleware
+from a2wsgi.wsgi import build_environ
+from django.db import connection
 
 from config import meters, pools
 from config.holding import App, Receive, Send
 from skyfare.errors import Unavailable
 
-THREADS = {"read": 4, "write": 4, "agent": 4, "bulk": 8}
+# SQLite never keeps a reader waiting, so a second thread for status calls would only fight the first for the GIL.
+THREADS = {"status": 1 if connection.vendor == "sqlite" else 4, "read": 4, "write": 4, "agent": 4, "bulk": 8}
+STATUS = re.compile(r"/api/v1/runs/([^/]+/)?")
+SHORT_ANSWER = re.compile(rf"{STATUS.pattern}|/agent/v1/nodes/\d+/orders")
 BUSY = json.dumps(Unavailable("The server is too busy. Ask again shortly.", code="overloaded").as_json()).encode()
 
 
@@ -23,14 +32,38 @@ def lane_of(method: str, path: str) -> str:
         return "agent"
     if path.startswith("/store/") or path.endswith(("/logs/", "/download/")):
         return "bulk"
-    return "read" if method in ("GET", "HEAD") else "write"
+    if method not in ("GET", "HEAD"):
+        return "write"
+    return "status" if STATUS.fullmatch(path) else "read"
+
+
+def _lane(django: Any, threads: int) -> App:
+    """Streaming an answer passes between threads several times, which costs a status call as much as its view does."""
+    streaming = WSGIMiddleware(django, workers=threads)
+
+    def whole(scope: Any) -> tuple[dict[str, Any], bytes]:
+        start: dict[str, Any] = {"type": "http.response.start"}
+
+        def begin(status: str, headers: list[tuple[str, str]]) -> None:
+            start["status"] = int(status[:3])
+            start["headers"] = [(name.lower().encode(), value.strip().encode("latin-1")) for name, value in headers]
+
+        with closing(django(build_environ(scope, cast(Any, io.BytesIO())), begin)) as response:
+            return start, b"".join(response)
+
+    async def answer(scope: Any, receive: Receive, send: Send) -> None:
+        if scope["method"] == "GET" and SHORT_ANSWER.fullmatch(scope["path"]):
+            start, body = await asyncio.get_running_loop().run_in_executor(streaming.executor, whole, scope)
+            await send(start)
+            await send({"type": "http.response.body", "body": body})
+        else:
+            await streaming(scope, receive, send)
+
+    return answer
 
 
 def in_lanes(django: Any) -> App:
-    apps = {
-        lane: cast(App, WSGIMiddleware(django, workers=pools.count(f"{lane}_threads", threads)))
-        for lane, threads in THREADS.items()
-    }
+    apps = {lane: _lane(django, pools.count(f"{lane}_threads", threads)) for lane, threads in THREADS.items()}
     inside, most = dict.fromkeys(apps, 0), pools.count("lane_requests", 1000)
 
     async def answer(scope: Any, receive: Receive, send: Send) -> None:

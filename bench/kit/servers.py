@@ -47,7 +47,7 @@ def throwaway(module: str = "config.supervisor", **settings: str) -> Iterator[Se
         log = Path(folder, "server.log")
         with log.open("w") as file:
             supervisor = subprocess.Popen(
-                command, env=environment, stdout=file, stderr=file, pass_fds=[writing], start_new_session=True
+                command, env=environment, stdout=file, stderr=file, pass_fds=[writing], process_group=0
             )
         os.close(writing)
         try:

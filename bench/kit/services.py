@@ -31,7 +31,7 @@ def _program(name: str) -> str:
 @contextmanager
 def _serving(*command: str, **options: Any) -> Iterator[None]:
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, stdout=quiet, stderr=quiet, start_new_session=True, **options) as process:
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, process_group=0, **options) as process:
         try:
             yield
         finally:
