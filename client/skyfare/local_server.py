@@ -25,8 +25,9 @@ def root() -> Path:
     if (checkout / "config" / "supervisor.py").is_file() and importlib.util.find_spec("django"):
         return checkout
     spec = importlib.util.find_spec("skyfare_server")
-    if spec and spec.submodule_search_locations:
-        return Path(next(iter(spec.submodule_search_locations)))
+    for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
+        if (folder / "config").is_dir():
+            return folder
     raise SkyfareError("Only Skyfare's client is installed. Install the whole package, or set SKYFARE_URL.")
 
 
