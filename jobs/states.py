@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from jobs import logs, pulses
 from jobs.extensions import run_changed
-from jobs.models import ENDED, Run, State
+from jobs.models import ENDED, Kind, Run, State
 
 # Any run that is under way may also end, in any of the three ways.
 NEXT = {
@@ -58,4 +58,5 @@ def note(run: Run, reason: str, old: str = "", new: str = "") -> None:
     """Add a line to the run's history and its log."""
     run.events.create(old=old, new=new, reason=reason)
     logs.remark(run, reason)
-    pulses.beat(pulses.of_run(run.pk))
+    if run.kind != Kind.JOB or run.ended:  # whatever else changes a job's orders sends a pulse of its own
+        pulses.beat(pulses.of_run(run.pk))

@@ -82,8 +82,8 @@ def _measure(
         watch("joining", lambda: joining.done() and len(cloud.working) >= asked.nodes)
         watch("fleet", lambda: False, asked.seconds)
         reclaimed, wanted = dict[str, int](), asked.reclaim or max(1, asked.nodes // 10)
-        for key, _, size in seeded:
-            if sum(reclaimed.values()) < wanted and key in cloud.groups:
+        for key, size in Attempt.objects.order_by("offer", "pk").values_list("key", "num_nodes"):  # zone by zone
+            if sum(reclaimed.values()) < wanted and key in cloud.groups and key in names:
                 reclaimed[key] = size
                 cloud.reclaim(key)
         places = [(names[key], rank) for key, size in reclaimed.items() for rank in range(size)]
@@ -94,7 +94,7 @@ def _measure(
         recovery = watch("reclaim", lambda: len(successors()) == len(places) and states() == {State.RUNNING})
         watch("after", lambda: not reclaimed.keys() & cloud.groups.keys(), 60)
     kinds = samples.summary(each for each in taken if each.kind in ("idle", "fleet", "reclaim"))
-    lost = Attempt.objects.exclude(end_reason__in=["", EndReason.RECLAIMED])
+    lost = Attempt.objects.exclude(end_reason__in=["", EndReason.RECLAIMED, EndReason.MOVED, EndReason.PROBED])
     surplus = sum(group.size for group in cloud.groups.values()) - asked.nodes
     return {
         "nodes": asked.nodes,
@@ -103,6 +103,7 @@ def _measure(
         "database": connection.vendor,
         "seconds_between_calls": {"heartbeat": pace, **cloud.paces},
         "wrongly_lost": lost.count(),
+        "moved_by_choice": Attempt.objects.filter(end_reason=EndReason.MOVED).count(),
         "reclaimed": len(places),
         "recovered": len(successors()),
         "restored": sum(node.restored for node in successors()),

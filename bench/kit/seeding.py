@@ -10,6 +10,8 @@ from typing import Any
 
 import django
 
+ZONES = [f"us-east-1{letter}" for letter in "abcdef"] + ["us-east-2a", "us-east-2b", "us-west-2a", "us-west-2b"]
+
 
 def use_database(home: object, settings: dict[str, str]) -> None:
     for name in ("DATABASE_URL", "REDIS_URL", "SKYFARE_STORE", "SKYFARE_DEPLOY"):
@@ -19,8 +21,7 @@ def use_database(home: object, settings: dict[str, str]) -> None:
 
 
 def market(available: int, cents: int = 0) -> str:
-    zones = ("us-east-1a", "us-east-1b", "us-east-2a", "us-west-2a")
-    rows = [f"aws,{zone},p4d.24xlarge,A100,8,spot,8.{cents:02d},{available}" for zone in zones]
+    rows = [f"aws,{zone},p4d.24xlarge,A100,8,spot,8.{cents:02d},{available}" for zone in ZONES]
     return "\n".join(["provider,zone,instance_type,accelerator,count,market,price_per_hour,available", *rows])
 
 
@@ -35,7 +36,10 @@ def running(sizes: Sequence[int], due_within: timedelta) -> list[tuple[str, str,
     from pricing import offers
     from skyfare.spec import Task
 
-    now, cycle = timezone.now(), itertools.cycle(offers.current(True).filter(market="spot", accelerator="A100")[:4])
+    now, cycle = (
+        timezone.now(),
+        itertools.cycle(offers.current(True).filter(market="spot", accelerator="A100")[: len(ZONES)]),
+    )
     task = {"run": "train", "resources": {"accelerators": "A100:8"}, "fallback": "wait-for-spot"}
     documents = {size: Task.from_document({**task, "num_nodes": size}).without_secrets() for size in set(sizes)}
     fields: dict[str, Any] = {"user": User.objects.earliest("pk"), "team": Team.objects.get_or_create(name="bench")[0]}
