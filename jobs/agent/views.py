@@ -17,6 +17,7 @@ from jobs import logs, pulses
 from jobs.agent import briefs, messages
 from jobs.boot import agent_zip
 from jobs.models import Attempt, EndReason, Execution, Kind, Node, Phase, Replica, Run, Stage, State
+from jobs.reconciler import step
 from jobs.reconciler.ending import leave
 from jobs.reconciler.scheduling import heartbeat_seconds, log_seconds, progress_seconds, wake
 from jobs.states import locked, note
@@ -112,16 +113,18 @@ def brief(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dic
 
 @endpoint("POST")
 def report(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[str, float]:
-    _record(attempt, rank, number, messages.Report.model_validate_json(request.body))
+    if _record(attempt, rank, number, messages.Report.model_validate_json(request.body)):
+        step.reconcile(attempt.run_id)  # now, so that the log says that the job runs before the job's own first line
     return {"again_in": progress_seconds()}
 
 
-def _record(attempt: Attempt, rank: int, number: int, said: messages.Report) -> None:
-    now = timezone.now()
+def _record(attempt: Attempt, rank: int, number: int, said: messages.Report) -> bool:
+    """Returns whether this is the first word of the job running."""
+    now, starts = timezone.now(), False
     with _writing(attempt) as run:
         execution = execution_of(attempt, rank, number)
         if execution.stage == Stage.EXITED:
-            return
+            return False
         if said.progress:
             execution.progress = said.progress.model_dump()
         if said.stage == Stage.EXITED:
@@ -143,6 +146,7 @@ def _record(attempt: Attempt, rank: int, number: int, said: messages.Report) -> 
             if starts or said.stage == Stage.EXITED or run.kind == Kind.CLUSTER:
                 wake(run)
         execution.save(update_fields=["stage", "progress", "exit_code", "exited_at", "interrupted", "failure"])
+    return starts
 
 
 @endpoint("POST")

@@ -106,10 +106,11 @@ def test_a_named_folder_outlasts_its_run_and_belongs_to_the_team(server, tmp_pat
 def test_on_a_real_cloud_a_named_bucket_is_made_or_reused(server, pictures):
     printed = server.python("""
         from jobs.data import sources
+        from jobs.data.rights import Rights
         from skyfare.spec import Task
         task = Task(file_mounts={"/a": {"name": "pictures"}, "/b": {"name": "fresh", "store": "gcs"}})
         for _ in range(2):
-            mounts = sources.resolve(task, simulated=False)
+            mounts = sources.resolve(task, Rights([""], [""]), simulated=False)
             print([(each.label, each.missing, each.synced) for each in mounts])
             sources.make_missing(mounts, None)""")
     assert printed.splitlines() == [

@@ -199,13 +199,13 @@ class Command(threading.Thread):
         with contextlib.suppress(Superseded):
             while True:
                 last = self._done.is_set()
+                data = self.output.after(offset)  # before the stage, so that the job's output follows word of its start
                 if self._stage != stage or time.monotonic() > progress_at:
                     pause = 0.0
                     if (self._stage, read_progress(self.machine)) != (stage, progress):
                         stage, progress = self._stage, read_progress(self.machine)
                         pause = self._report({"stage": stage}).get("again_in", 0)
                     progress_at = time.monotonic() + max(PROGRESS_SECONDS, pause)
-                data = self.output.after(offset)
                 if data and (last or self.machine.deadline or len(data) >= 2**16 or time.monotonic() > log_at):
                     reply = json.loads(self.machine.link.post_bytes(f"{self.path}/log", data, offset=offset))
                     offset, log_at = offset + len(data), time.monotonic() + reply.get("again_in", 0)
