@@ -10,6 +10,7 @@ from skyfare.cli import COMMANDS
 from tests.needs import ROOT, program
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PROCESS_TITLES = ("web", "beat", "short", "long")
 
 
 def block(page, language):
@@ -26,7 +27,10 @@ def test_links_lead_somewhere_and_commands_exist():
             assert not anchor or anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings], (
                 page.name
             )
-        assert set(re.findall(r"(?:`|^|\$ )skyfare ([a-z][a-z-]+)", text, re.MULTILINE)) <= COMMANDS.keys(), page.name
+        assert set(re.findall(r"(?:`|^|\$ )skyfare ([a-z][a-z-]+)", text, re.MULTILINE)) <= {
+            *COMMANDS,
+            *PROCESS_TITLES,
+        }, page.name
     assert all(f"(docs/{page.name})" in (ROOT / "README.md").read_text() for page in ROOT.glob("docs/*.md"))
 
 
