@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 from decimal import Decimal
 
 import jsonschema
@@ -72,7 +73,10 @@ print([row["key"] for row in skyfare.costs("experiment", experiment="swept")], "
 def test_a_terminal_is_asked_with_the_whole_jobs_price_and_ctrl_c_detaches(server):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "skyfare", "launch", "--gpus", "A100:8", "--num-nodes", "2", "echo up; sleep 600"]
-    with subprocess.Popen(command, env=server.env, stdin=theirs, stdout=theirs, stderr=theirs) as cli:
+    command = ["env", "--default-signal=INT", *command]  # tests that run in the background inherit it ignored
+    with ExitStack() as stack:
+        cli = stack.enter_context(subprocess.Popen(command, env=server.env, stdin=theirs, stdout=theirs, stderr=theirs))
+        stack.callback(cli.kill)
 
         def until(text, seen=b""):
             while text not in seen:
