@@ -168,11 +168,8 @@ def _objection(now: Standing, run: Run, hourly: Decimal) -> str:
     return ""
 
 
-def standings(viewer: User) -> list[Standing]:
-    """Of real spend, or of simulated spend while no cloud is connected."""
-    simulated = not any_cloud_connected()
-    budgets = Budget.objects.filter(access.visible(viewer)).select_related("team")
-    return [standing(budget, simulated) for budget in budgets]
+def visible(viewer: User) -> QuerySet[Budget]:
+    return Budget.objects.filter(access.visible(viewer)).select_related("team")
 
 
 @transaction.atomic

@@ -20,12 +20,6 @@ def amount(**more: Any) -> serializers.DecimalField:
     return serializers.DecimalField(max_digits=17, decimal_places=6, min_value=Decimal(0), **more)
 
 
-def checked(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
-    asked = form(data=data)
-    asked.is_valid(raise_exception=True)
-    return dict(asked.validated_data)
-
-
 class CostQuery(serializers.Serializer):
     by = serializers.CharField(default="run", help_text=f"One or more, with commas: {', '.join(reports.DIMENSIONS)}.")
     since = serializers.DateField(required=False)

@@ -6,6 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from rest_framework.exceptions import ValidationError
 
 from accounts.access import require_admin, signed_in
+from accounts.api.base import valid
 from billing import fetching, forms, imports, invoices, ledger, reconciliation
 from billing.models import Bill, Import
 from skyfare.errors import BadInput
@@ -62,7 +63,7 @@ def upload(request: HttpRequest) -> HttpResponse:
     problem = ""
     if request.method == "POST":
         try:
-            asked = forms.checked(forms.Upload, {**request.POST.dict(), "files": request.FILES.getlist("files")})
+            asked = valid(forms.Upload, {**request.POST.dict(), "files": request.FILES.getlist("files")})
             delivery = imports.upload(signed_in(request), asked)
         except (ValidationError, BadInput) as error:
             problem = _problem(error)
@@ -86,7 +87,7 @@ def invoice(request: HttpRequest) -> HttpResponse:
     problem = ""
     if request.method == "POST":
         try:
-            asked = forms.checked(forms.NewInvoice, request.POST)
+            asked = valid(forms.NewInvoice, request.POST)
             account = asked.pop("account")
             return redirect(invoices.enter(signed_in(request), invoices.Invoice(**asked), account))
         except (ValidationError, BadInput) as error:

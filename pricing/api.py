@@ -1,10 +1,14 @@
+from typing import Any
+
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from accounts.api.base import page_of, paged
 from pricing import offers
+from pricing.models import Offer
 from providers.registry import any_cloud_connected
 from skyfare import gpus
 from skyfare.errors import BadInput
@@ -30,6 +34,7 @@ class OfferFilter(serializers.Serializer):
     sandbox = serializers.BooleanField(default=False)
 
 
+@paged
 @extend_schema(parameters=[OfferFilter], responses=OfferJson(many=True))
 @api_view(["GET"])
 def list_offers(request: Request) -> Response:
@@ -37,7 +42,7 @@ def list_offers(request: Request) -> Response:
     asked = OfferFilter(data=request.query_params)
     asked.is_valid(raise_exception=True)
     simulated = asked.validated_data["sandbox"] or not any_cloud_connected()
-    found = offers.current(simulated).order_by("price_per_hour", "provider", "zone")
+    found = offers.current(simulated)
     if cloud := asked.validated_data.get("cloud"):
         found = found.filter(provider=cloud.lower())
     if text := asked.validated_data.get("gpus"):
@@ -51,9 +56,8 @@ def list_offers(request: Request) -> Response:
         found = found.filter(offers.with_gpus(wanted))
         if ":" in text and text.rpartition(":")[2].strip().isdigit():
             found = found.filter(count=int(wanted.count))
-    return Response(
-        [
-            {"id": each.pk, **offers.offer_json(each, simulated, each.seen_at), "available": each.available}
-            for each in found
-        ]
-    )
+
+    def shown(offer: Offer) -> dict[str, Any]:
+        return {"id": offer.pk, **offers.offer_json(offer, simulated, offer.seen_at), "available": offer.available}
+
+    return page_of(request, found, shown, "price_per_hour", "provider", "zone", "id")

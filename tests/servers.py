@@ -92,7 +92,7 @@ class Server:
         return self.transport.send("GET", f"/api/v1/runs/{name}/logs/", **query).body.decode()
 
     def history(self, name):
-        return [event["reason"] for event in self.get(f"runs/{name}/events/")]
+        return [event["reason"] for event in self.get(f"runs/{name}/events/", limit=500)["results"]]
 
     def until_state(self, name, *states, seconds=90):
         def there():
@@ -119,7 +119,7 @@ class Server:
         return self.post("sandbox/reclaims/", {"run": name, "notice": notice})
 
     def nodes(self):
-        return self.get("sandbox/nodes/")
+        return self.get("sandbox/nodes/")["results"]
 
     def pids(self):
         return {each["role"]: each["pid"] for each in json.loads((self.home / "server.json").read_text())["processes"]}

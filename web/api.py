@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import found, signed_in
-from accounts.api.base import valid
+from accounts.api.base import page_of, paged, valid
 from accounts.fields import money_text
 from jobs import log_lines, runs
 from jobs.models import FallbackPolicy
@@ -76,11 +76,25 @@ def offer_history(request: Request, pk: int) -> Response:
     return Response({"simulated": offer.account.simulated, "reclaims_per_hour": rate, "prices": changes})
 
 
-@extend_schema(responses={200: {"type": "array", "items": {"type": "object"}}})
+class PolicyJson(serializers.ModelSerializer):
+    name = serializers.CharField()
+    clouds = serializers.ListField(child=serializers.CharField(), help_text="Empty allows all.")
+    regions = serializers.ListField(child=serializers.CharField(), source="region_names", help_text="Empty allows all.")
+
+    class Meta:
+        model = FallbackPolicy
+        fields = [
+            "name", "mode", "wait_minutes", "max_reclaims", "max_premium", "upgrade_for_deadline", "clouds", "regions",
+            "return_to_spot", "move_to_save", "probe",
+        ]  # fmt: skip
+
+
+@paged
+@extend_schema(responses=PolicyJson(many=True))
 @api_view(["GET"])
 def policies(request: Request) -> Response:
-    """The policies that a task may name under `fallback`."""
-    return Response(list(FallbackPolicy.objects.values()))
+    """The policies that a task may name under `fallback`. They are edited in /admin/."""
+    return page_of(request, FallbackPolicy.objects.all(), PolicyJson().to_representation, "name")
 
 
 @extend_schema(responses=OpenApiTypes.OBJECT)

@@ -1,19 +1,48 @@
 """What the API's collections share."""
 
+from collections.abc import Callable
 from typing import Any
 
-from rest_framework import mixins, viewsets
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from rest_framework import exceptions, mixins, viewsets
 from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
+from rest_framework.response import Response
 
 from accounts.access import found, signed_in, visible_teams
 from accounts.models import Team, User
 
 
 class NewestFirst(CursorPagination):
-    ordering = "-id"
+    ordering: Any = "-id"
     page_size = 100
     page_size_query_param = "limit"
     max_page_size = 500
+    offset_cutoff = 10**6  # rows that tie in the order are counted past, and the default would repeat a page for ever
+
+    def paginate_queryset(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().paginate_queryset(*args, **kwargs)
+        except (
+            ValueError,
+            ArithmeticError,
+            ValidationError,
+        ):  # DRF hands a cursor's position to the database unchecked
+            raise exceptions.NotFound(self.invalid_cursor_message) from None
+
+
+def page_of(request: Request, rows: QuerySet[Any], show: Callable[[Any], Any], *ordering: str) -> Response:
+    """Newest first, unless another order is given."""
+    pages = NewestFirst()
+    pages.ordering = ordering or pages.ordering
+    return pages.get_paginated_response([show(row) for row in pages.paginate_queryset(rows, request)])
+
+
+def paged(view: Any) -> Any:
+    """Tells the schema that a function view answers with a page."""
+    view.cls.pagination_class = NewestFirst
+    return view
 
 
 def valid(shape: Any, data: Any) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def tagged() -> Iterator[str]:
 
 def _end(tag: str) -> bool:
     """Returns whether anything was left."""
-    services = [each["name"] for each in connection.get("services/") if each["name"].startswith(tag)]
+    services = [each["name"] for each in connection.pages("services/") if each["name"].startswith(tag)]
     for name in services:
         connection.post(f"services/{name}/down/")
     runs = [run.json for run in api.runs(experiment=tag, limit=None)]

@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.core.paginator import Paginator
 from django.http import FileResponse, HttpResponseBase
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.decorators import api_view
@@ -8,23 +7,34 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import require_admin, signed_in
+from accounts.api.base import page_of, paged, valid
 from billing import fetching, forms, imports, invoices, ledger, reconciliation, sandbox
-from billing.models import Export, Import
+from billing.api import shapes
+from billing.models import Bill, Export, Import
 from providers.registry import require_sandbox
 from providers.stores import store_named
 from skyfare.errors import NotFound, Unavailable
 
-PAGE = 500
+MOST_LEAKS, MOST_RUNS = 500, 100
 
 
-@extend_schema(operation_id="bills_list", responses=dict)
+@paged
+@extend_schema(operation_id="bills_list", responses=shapes.BillJson(many=True))
 @api_view(["GET"])
 def bill_list(request: Request) -> Response:
-    """Every current bill, with its terms."""
+    """The current bills with their terms, the latest period first."""
     reconciliation.require_reader(signed_in(request))
-    summary = imports.summary(list(ledger.current_bills()))
-    summary["totals"] = [total for total in summary["totals"] if not total["amortized"]]
-    return Response(summary | {"exports": [_export_json(export) for export in fetching.exports()]})
+    return page_of(request, ledger.current_bills(), imports.bill_json, *Bill._meta.ordering or ())
+
+
+@extend_schema(responses=dict)
+@api_view(["GET"])
+def totals(request: Request) -> Response:
+    """What all current bills come to, for each currency. Amortized exports are left out, since nobody pays them."""
+    reconciliation.require_reader(signed_in(request))
+    bills = list(ledger.current_bills())
+    paid = [bill for bill in bills if not bill.amortized]
+    return Response({"rows": sum(bill.rows for bill in bills), "totals": imports.totals(paid)})
 
 
 def _export_json(export: Export) -> dict[str, Any]:
@@ -36,24 +46,28 @@ def _export_json(export: Export) -> dict[str, Any]:
     }
 
 
-@extend_schema(
-    methods=["GET"],
-    parameters=[OpenApiParameter("term", enum=list(reconciliation.TERMS)), OpenApiParameter("page", int)],
-    responses=dict,
-)
+@extend_schema(methods=["GET"], responses=shapes.BillJson)
 @extend_schema(methods=["DELETE"], responses={204: None})
 @api_view(["GET", "DELETE"])
 def bill_detail(request: Request, pk: int) -> Response:
-    """One bill and, given a term, the lines behind it. Deleting it takes its charges off their runs."""
+    """One bill. Deleting it takes its charges off their runs."""
     bill = reconciliation.find_bill(signed_in(request), pk)
     if request.method == "DELETE":
         ledger.remove(signed_in(request), bill)
         return Response(status=204)
-    described = imports.bill_json(bill)
-    if term := request.query_params.get("term"):
-        page = Paginator(reconciliation.term_lines(bill, term), PAGE).get_page(request.query_params.get("page"))
-        described |= {"lines": list(map(reconciliation.line_json, page)), "pages": page.paginator.num_pages}
-    return Response(described)
+    return Response(imports.bill_json(bill))
+
+
+@paged
+@extend_schema(
+    parameters=[OpenApiParameter("term", location="path", enum=list(reconciliation.TERMS))],
+    responses=shapes.BillLineJson(many=True),
+)
+@api_view(["GET"])
+def term_lines(request: Request, pk: int, term: str) -> Response:
+    """The lines behind one term of a bill, the largest first."""
+    lines = reconciliation.term_lines(reconciliation.find_bill(signed_in(request), pk), term)
+    return page_of(request, lines, reconciliation.line_json, *lines.query.order_by)
 
 
 @extend_schema(responses={(200, "application/octet-stream"): bytes})
@@ -72,7 +86,7 @@ def bill_lines(request: Request, pk: int) -> HttpResponseBase:
 def import_list(request: Request) -> Response:
     """Queue the files of one delivery. Ask for the import until its state is `done` or `failed`."""
     require_admin(signed_in(request), "import a bill")
-    delivery = imports.upload(signed_in(request), forms.checked(forms.Upload, request.data))
+    delivery = imports.upload(signed_in(request), valid(forms.Upload, request.data))
     return Response(imports.import_json(delivery), 202)
 
 
@@ -90,19 +104,23 @@ def import_detail(request: Request, pk: int) -> Response:
 @api_view(["POST"])
 def enter_invoice(request: Request) -> Response:
     """Enter a Lambda invoice, which is shared out among runs by minutes times rate."""
-    asked = forms.checked(forms.NewInvoice, request.data)
+    asked = valid(forms.NewInvoice, request.data)
     account = asked.pop("account")
     return Response(imports.summary([invoices.enter(signed_in(request), invoices.Invoice(**asked), account)]), 201)
 
 
-@extend_schema(request=forms.NewExport, responses=dict)
-@api_view(["POST"])
-def connect_export(request: Request) -> Response:
-    """Say where an account's bill is exported. It is fetched at once, and then every six hours."""
-    asked = forms.checked(forms.NewExport, request.data)
-    return Response(
-        _export_json(fetching.connect(signed_in(request), asked["account"], asked["location"], asked["source"]))
-    )
+@paged
+@extend_schema(methods=["GET"], responses=shapes.ExportJson(many=True))
+@extend_schema(methods=["POST"], request=forms.NewExport, responses=shapes.ExportJson)
+@api_view(["GET", "POST"])
+def export_list(request: Request) -> Response:
+    """List where bills are fetched from, or say so for an account. It is fetched at once, then every six hours."""
+    user = signed_in(request)
+    if request.method == "GET":
+        reconciliation.require_reader(user)
+        return page_of(request, fetching.exports(), _export_json, "id")
+    asked = valid(forms.NewExport, request.data)
+    return Response(_export_json(fetching.connect(user, asked["account"], asked["location"], asked["source"])))
 
 
 @extend_schema(responses=dict)
@@ -110,8 +128,8 @@ def connect_export(request: Request) -> Response:
 def flags(request: Request) -> Response:
     """The largest possible leaks, and the runs whose bill is furthest from what accrued."""
     user = signed_in(request)
-    leaks = reconciliation.leaks()[:PAGE] if user.sees_all_teams else []
-    runs = [variance.as_json() for variance in reconciliation.variances(user)[:100]]
+    leaks = reconciliation.leaks()[:MOST_LEAKS] if user.sees_all_teams else []
+    runs = [variance.as_json() for variance in reconciliation.variances(user)[:MOST_RUNS]]
     return Response({"leaks": list(map(reconciliation.line_json, leaks)), "runs": runs})
 
 

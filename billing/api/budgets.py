@@ -4,20 +4,25 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import signed_in
+from accounts.api.base import page_of, paged, valid
 from billing import budgets, forms
+from billing.api.shapes import BudgetJson
+from providers.registry import any_cloud_connected
 
 
-@extend_schema(methods=["GET"], responses=list[dict])
-@extend_schema(methods=["POST"], request=forms.BudgetChanges, responses=dict)
+@paged
+@extend_schema(methods=["GET"], responses=BudgetJson(many=True))
+@extend_schema(methods=["POST"], request=forms.BudgetChanges, responses=BudgetJson)
 @extend_schema(methods=["DELETE"], parameters=[forms.BudgetScope], responses={204: None})
 @api_view(["GET", "POST", "DELETE"])
 def budget_list(request: Request) -> Response:
     """List budgets with where they stand, set one, or remove one."""
     user = signed_in(request)
     if request.method == "GET":
-        return Response([each.as_json() for each in budgets.standings(user)])
+        simulated = not any_cloud_connected()
+        return page_of(request, budgets.visible(user), lambda each: budgets.standing(each, simulated).as_json(), "id")
     if request.method == "DELETE":
-        budgets.remove(user, **forms.checked(forms.BudgetScope, request.query_params))
+        budgets.remove(user, **valid(forms.BudgetScope, request.query_params))
         return Response(status=204)
-    changes = forms.checked(forms.BudgetChanges, request.data)
+    changes = valid(forms.BudgetChanges, request.data)
     return Response(budgets.set_budget(user, changes.pop("team"), changes.pop("experiment"), changes).as_json())

@@ -7,6 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import signed_in
+from accounts.api.base import valid
 from billing import exports, forms, reconciliation, reports
 from jobs import runs
 
@@ -15,7 +16,7 @@ from jobs import runs
 @api_view(["GET"])
 def costs(request: Request) -> HttpResponseBase:
     """Spend, accrued and billed, grouped by a label or a period."""
-    asked = forms.checked(forms.CostQuery, request.query_params)
+    asked = valid(forms.CostQuery, request.query_params)
     scope, by = forms.scope_of(signed_in(request), asked), asked["by"].split(",")
     if asked.get("export") == "focus":
         return _download("skyfare-focus.csv", exports.focus_csv(scope))
@@ -43,5 +44,5 @@ def run_bill(request: Request, name: str) -> Response:
 def relabel(request: Request, name: str) -> Response:
     """Move a run and its cost to another team, experiment or model family."""
     user = signed_in(request)
-    reports.relabel(user, runs.find(user, name), forms.checked(forms.Labels, request.data))
+    reports.relabel(user, runs.find(user, name), valid(forms.Labels, request.data))
     return Response(runs.describe([runs.find(user, name)])[0])

@@ -103,7 +103,7 @@ class Run:
 
     def history(self) -> list[dict[str, Any]]:
         """Each change of state, with its reason."""
-        return connection.get(f"{self._path}events/")
+        return list(connection.pages(f"{self._path}events/"))
 
     def exec(self, task: Task) -> Run:
         """Queue a task on a cluster. `json["job"]["id"]` is then the `command` to give `logs` and `follow`."""
@@ -191,7 +191,7 @@ def runs(*, limit: int | None = 100, **filters: str | list[str] | None) -> list[
 
 def offers(gpus: str | None = None, *, cloud: str | None = None, sandbox: bool = False) -> list[dict[str, Any]]:
     """Current offers, cheapest first."""
-    return connection.get("offers/", gpus=gpus, cloud=cloud, sandbox=sandbox)
+    return list(connection.pages("offers/", gpus=gpus, cloud=cloud, sandbox=sandbox, limit=500))
 
 
 def costs(by: str = "run", **filters: str) -> list[dict[str, Any]]:

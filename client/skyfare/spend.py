@@ -15,7 +15,8 @@ def import_bills(*paths: str | Path, **options: Any) -> dict[str, Any]:
 
 
 def list_bills() -> dict[str, Any]:
-    return connection.get("bills/")
+    listed = {"bills": list(connection.pages("bills/")), "exports": list(connection.pages("bills/exports/"))}
+    return connection.get("bills/totals/") | listed
 
 
 def set_budget(*, team: str = "", experiment: str = "", **changes: Any) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def set_budget(*, team: str = "", experiment: str = "", **changes: Any) -> dict[
 
 
 def list_budgets() -> list[dict[str, Any]]:
-    return connection.get("budgets/")
+    return list(connection.pages("budgets/"))
 
 
 def relabel(run: str, **labels: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import signed_in
-from accounts.api.base import valid
+from accounts.api.base import page_of, paged, valid
 from jobs import pipelines, runs
 from jobs.api import shapes
 from jobs.api.runs import IDEMPOTENCY_KEY, idempotency_key
@@ -55,6 +55,10 @@ class CommandJson(serializers.Serializer):
     ended_at = serializers.DateTimeField(allow_null=True)
 
 
+class CancelledJson(serializers.Serializer):
+    jobs = CommandJson(many=True)
+
+
 def _found(request: Request, name: str) -> Run:
     return runs.find(signed_in(request), name)
 
@@ -76,6 +80,7 @@ def launch(request: Request) -> Response:
     )
 
 
+@paged
 @extend_schema(methods=["GET"], responses=CommandJson(many=True))
 @extend_schema(methods=["POST"], request=shapes.NewRun, parameters=[IDEMPOTENCY_KEY], responses={201: shapes.RunJson})
 @api_view(["GET", "POST"])
@@ -83,18 +88,18 @@ def commands(request: Request, name: str) -> Response:
     """A cluster's jobs, newest first; or a further one, which waits its turn for the GPUs that it asks for."""
     run = _found(request, name)
     if request.method == "GET":
-        return Response([actions.command_json(command) for command in run.commands.order_by("-number")])
+        return page_of(request, run.commands.all(), actions.command_json, "-number")
     submission = shapes.NewRun(data=request.data).submission(idempotency_key(request))
     return Response(_shown(run, actions.execute(signed_in(request), run, submission)), 201)
 
 
-@extend_schema(request=Cancellation, responses=CommandJson(many=True))
+@extend_schema(request=Cancellation, responses=CancelledJson)
 @api_view(["POST"])
 def cancel_commands(request: Request, name: str) -> Response:
     """Cancel these jobs, all of them, or else the newest."""
     run, asked = _found(request, name), valid(Cancellation, request.data)
     cancelled = actions.cancel_commands(signed_in(request), run, asked["ids"], asked["all"])
-    return Response([actions.command_json(command) for command in cancelled])
+    return Response({"jobs": [actions.command_json(command) for command in cancelled]})
 
 
 @extend_schema(request=None, responses=shapes.RunJson)

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import signed_in
-from accounts.api.base import NewestFirst, valid
+from accounts.api.base import NewestFirst, page_of, valid
 from jobs import intake, logs, pulses, runs, submission, uploads
 from jobs.api import shapes
 from jobs.models import Run
@@ -81,10 +81,10 @@ class RunViewSet(viewsets.GenericViewSet):
         raise NotFound("This run has no quote.")
 
     @extend_schema(responses=shapes.EventJson(many=True))
-    @action(["GET"], detail=True, pagination_class=None)
+    @action(["GET"], detail=True)
     def events(self, request: Request, name: str) -> Response:
         """The run's history, oldest first."""
-        return Response(shapes.EventJson(self.get_object().events.all(), many=True).data)
+        return page_of(request, self.get_object().events.all(), shapes.EventJson().to_representation, "id")
 
     @extend_schema(parameters=[shapes.LogQuery], responses={(200, "text/plain"): OpenApiTypes.STR, 204: None})
     @action(["GET"], detail=True)

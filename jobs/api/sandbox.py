@@ -71,10 +71,11 @@ def fault(request: Request) -> Response:
     return Response(asked)
 
 
-@extend_schema(responses={200: {"type": "array", "items": {"type": "object"}}})
+@extend_schema(responses=OpenApiTypes.OBJECT)
 @api_view(["GET"])
 def nodes(request: Request) -> Response:
     """The machines that exist, from the sandbox's own books."""
     found = _sandbox(request).nodes()
     names = dict(Attempt.objects.filter(key__in={each["key"] for each in found}).values_list("key", "run__name"))
-    return Response([{**each, "run": names.get(each["key"])} for each in found])
+    results = [{**each, "run": names.get(each["key"])} for each in found]
+    return Response({"next": None, "previous": None, "results": results})

@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import signed_in
-from accounts.api.base import valid
+from accounts.api.base import NewestFirst, page_of, valid
 from jobs.api import shapes
 from jobs.models import Service
 from jobs.services import actions
@@ -30,6 +30,7 @@ class ServiceJson(serializers.Serializer):
 class ServiceViewSet(viewsets.GenericViewSet):
     queryset = Service.objects.none()
     serializer_class = ServiceJson
+    pagination_class = NewestFirst
     lookup_field = "name"
     lookup_value_regex = "[^/]+"
 
@@ -42,7 +43,7 @@ class ServiceViewSet(viewsets.GenericViewSet):
     def list(self, request: Request) -> Response:
         """Your teams' services that are not down."""
         services = actions.visible_services(signed_in(request)).exclude(state=Service.State.DOWN)
-        return Response([self.shown(service) for service in services])
+        return page_of(request, services, self.shown)
 
     @extend_schema(request=NewService, responses={201: ServiceJson})
     def create(self, request: Request) -> Response:

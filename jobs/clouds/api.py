@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from accounts.access import require_admin, signed_in
+from accounts.api.base import page_of, paged
 from jobs.clouds import checks
 from jobs.models import AccountCheck
 from providers import policies
@@ -67,6 +68,7 @@ class Check(serializers.Serializer):
     run = serializers.CharField(allow_null=True)
 
 
+@paged
 @extend_schema(methods=["GET"], responses=Account(many=True))
 @extend_schema(methods=["POST"], request=NewAccount, responses={202: Check})
 @api_view(["GET", "POST"])
@@ -74,7 +76,7 @@ def accounts(request: Request) -> Response:
     """List the connected accounts, or connect one. It is stored once the check finds that its credentials work."""
     require_admin(user := signed_in(request), "manage cloud accounts")
     if request.method == "GET":
-        return Response(Account(CloudAccount.objects.exclude(cloud=SANDBOX).order_by("name"), many=True).data)
+        return page_of(request, CloudAccount.objects.exclude(cloud=SANDBOX), Account().to_representation, "name")
     asked = NewAccount(data=request.data)
     asked.is_valid(raise_exception=True)
     fields = dict(asked.validated_data)

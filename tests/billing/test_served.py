@@ -72,7 +72,7 @@ def test_importing_by_the_command_line(server, tmp_path):
     assert server.json("bills", "list")["totals"][0] == done["totals"][0]
     assert "i-x" in server.cli("bills", "show", done["bills"][0]["id"], "--term", "not-ours").stdout
     server.json("bills", "remove", done["bills"][0]["id"])
-    assert all(bill["simulated"] for bill in server.get("bills/")["bills"])
+    assert all(bill["simulated"] for bill in server.get("bills/")["results"])
     for pid in server.pids().values():
         assert not any("pyarrow" in each.path for each in psutil.Process(pid).memory_maps())
 

@@ -19,7 +19,7 @@ def name():
 
 
 def states(server, name):
-    return {job["id"]: job["state"] for job in server.get(f"clusters/{name}/jobs/")}
+    return {job["id"]: job["state"] for job in server.get(f"clusters/{name}/jobs/")["results"]}
 
 
 def execute(server, name, run, gpus=None):

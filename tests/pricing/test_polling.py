@@ -98,9 +98,9 @@ def test_a_cloud_that_hangs_delays_no_other(new_server):
             poll_all()""")
         silent.settimeout(60)
         hanging, _ = silent.accept()
-        before = server.get("offers/", sandbox=True)[0]["seen_at"]
+        before = server.get("offers/", sandbox=True)["results"][0]["seen_at"]
         server.python("from pricing.tasks import poll_all; poll_all()")
-        eventually(lambda: server.get("offers/", sandbox=True)[0]["seen_at"] > before)
+        eventually(lambda: server.get("offers/", sandbox=True)["results"][0]["seen_at"] > before)
         assert (
             server.python("from providers.models import *; print(CloudAccount.objects.get(name='hangs').polled_at)")
             == "None"

@@ -1,3 +1,4 @@
+import base64
 from collections import defaultdict
 from datetime import timedelta
 
@@ -9,6 +10,7 @@ from openapi_schema_validator import OAS30Validator, oas30_format_checker
 from openapi_spec_validator import validate
 
 from providers.models import CloudAccount
+from tests.billing.exports import cur, table
 from tests.cast import post
 from web import status
 
@@ -16,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("market")
 TASK = {"task": {"run": "true", "resources": {"accelerators": "A100:8"}}}
 
 
-def test_the_schema_validates_and_describes_real_replies(cast):
+def test_the_schema_validates_and_describes_real_replies_of_which_none_is_a_bare_list(cast, books):
     GENERATOR_STATS.reset()
     schema = cast.admin.get("/api/v1/schema/?format=json").json()
     validate(schema)
@@ -25,16 +27,20 @@ def test_the_schema_validates_and_describes_real_replies(cast):
     post(cast.admin, "tokens/", {"name": "ci", "team": "vision"})
     post(cast.admin, "secrets/", {"name": "KEY", "value": "v"})
     post(cast.admin, "notifications/", {"url": "https://hooks.invalid/"})
+    post(cast.admin, "budgets/", {"team": "vision", "monthly": "5"})
+    books.attempt(None, "i-1")
+    bill = books.deliver(table([cur("1", "i-1")]))["bills"][0]["id"]
     checked = 0
     for route, operations in schema["paths"].items():
         if "get" in operations:
-            reply = cast.admin.get(route.format_map(defaultdict(lambda: 1, name=name, cloud="aws")))
+            reply = cast.admin.get(route.format_map(defaultdict(lambda: bill, name=name, cloud="aws", term="runs")))
             described = operations["get"]["responses"].get(
                 str(reply.status_code), operations["get"]["responses"]["default"]
             )
             if shape := described.get("content", {}).get("application/json"):
                 whole = {**shape["schema"], "components": schema["components"]}
                 OAS30Validator(whole, format_checker=oas30_format_checker).validate(reply.json())
+                assert isinstance(reply.json(), dict), route
                 checked += 1
     assert checked > 20
 
@@ -46,6 +52,31 @@ def test_a_repeated_key_gives_the_first_run_and_a_cursor_pages_through_a_filter(
     post(cast.member, "runs/", TASK)
     rest = cast.member.get(page["next"]).json()
     assert [run["name"] for run in page["results"] + rest["results"]] == made[:0:-1] and not rest["next"]
+
+
+def every(client, path):
+    found = []
+    while path:
+        page = client.get(path).json()
+        found, path = found + page["results"], page["next"]
+    return found
+
+
+def test_lists_in_other_orders_are_paged_without_losing_a_row_that_ties(cast, books):
+    prices = [offer["price_per_hour"] for offer in every(cast.member, "/api/v1/offers/?limit=1")]
+    assert prices == ["7.41", "8.23", "14.09"]
+    lines = [cur("1" if n else "2", f"i-{n}") for n in range(5)]
+    june = books.deliver(table(lines))["bills"][0]["id"]
+    others = [books.deliver(table([cur("1")]), source=source)["bills"][0]["id"] for source in "ab"]
+    july = books.deliver(table([cur("1", day="2026-07-01")]))["bills"][0]["id"]
+    assert [bill["id"] for bill in every(cast.manager, "/api/v1/bills/?limit=1")] == [july, june, *others]
+    paged = every(cast.manager, f"/api/v1/bills/{june}/terms/not-ours/?limit=2")
+    assert [line["resource"] for line in paged] == [f"i-{n}" for n in range(5)]
+
+
+@pytest.mark.parametrize("path", ["runs", "offers", "bills"])
+def test_a_made_up_cursor_is_not_found(cast, path):
+    assert cast.admin.get(f"/api/v1/{path}/", {"cursor": base64.b64encode(b"p=x").decode()}).status_code == 404
 
 
 def test_every_kind_of_error_has_one_shape(cast):

@@ -135,6 +135,9 @@ RULES = {
     "GET api/v1/bills/<>/": MANAGERS,
     "DELETE api/v1/bills/<>/": ADMINS,
     "GET api/v1/bills/<>/lines/": (401, 403, 403, 404, 404),  # this bill has none
+    "GET api/v1/bills/<>/terms/<>/": MANAGERS,
+    "GET api/v1/bills/totals/": MANAGERS,
+    "GET api/v1/bills/exports/": MANAGERS,
     "GET api/v1/bills/flags/": USERS,
     "GET api/v1/bills/imports/<>/": MANAGERS,
     "POST api/v1/bills/imports/": ADMINS,

@@ -7,7 +7,7 @@ from django.shortcuts import render
 
 from accounts.access import signed_in
 from billing import budgets, exports, ledger, reports
-from billing.models import USD
+from billing.models import USD, Budget
 from providers.models import CLOUD_NAMES
 from providers.registry import any_cloud_connected
 from web.spend import figures
@@ -91,10 +91,9 @@ def _table(query: SpendQuery) -> dict[str, Any]:
 def _budgets(query: SpendQuery) -> list[budgets.Standing]:
     """Those that bear on what is shown."""
 
-    def bears(standing: budgets.Standing) -> bool:
-        own = {"team": standing.budget.team and standing.budget.team.name, "experiment": standing.budget.experiment}
-        asked = {name: query.labels[name] for name in own if name in query.labels}
-        return standing.simulated == query.sandbox and all(own[name] == value for name, value in asked.items())
+    def bears(budget: Budget) -> bool:
+        own = {"team": budget.team and budget.team.name, "experiment": budget.experiment}
+        return all(value == query.labels[name] for name, value in own.items() if name in query.labels)
 
     assert query.scope.viewer
-    return [each for each in budgets.standings(query.scope.viewer) if bears(each)]
+    return [budgets.standing(each, query.sandbox) for each in budgets.visible(query.scope.viewer) if bears(each)]

@@ -1,10 +1,11 @@
+import itertools
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 from urllib.parse import quote
 
 from skyfare import bills as uploading
-from skyfare import connection
+from skyfare import connection, spend
 from skyfare.cli import output
 from skyfare.cli.costs import amount, currency
 
@@ -34,7 +35,7 @@ def bills(parser: ArgumentParser) -> None:
     show = command("show", _show, "show the lines behind one term of a bill, or what a run was billed")
     show.add_argument("which", metavar="BILL|RUN", help="a bill's id or a run's name")
     show.add_argument("--term", choices=TERMS, default="runs")
-    show.add_argument("--page", type=int, default=1)
+    show.add_argument("--limit", type=int, default=500, help="how many of the largest lines; 0 shows all")
     command("flags", _flags, "show possible leaks, and runs billed far from what accrued")
     command("remove", _remove, "remove a bill").add_argument("bill", type=int)
     connect = command("connect", _connect, "fetch an account's bills from its export")
@@ -77,7 +78,7 @@ def _finish(job: dict[str, Any]) -> dict[str, Any]:
 def sandbox_bill(asked: Namespace) -> None:
     if job := connection.post("sandbox/bills/")["import"]:
         _finish(job)
-    stored = connection.get("bills/")
+    stored = spend.list_bills()
     simulated: dict[str, Any] = {name: [x for x in stored[name] if x["simulated"]] for name in ("totals", "bills")}
     simulated["rows"] = sum(bill["rows"] for bill in simulated["bills"])
     output.show(simulated, _summary(simulated) or "No sandbox machine has ended, so there is nothing to bill.")
@@ -106,7 +107,7 @@ def _state(bill: dict[str, Any]) -> str:
 
 
 def _list(asked: Namespace) -> None:
-    stored = connection.get("bills/")
+    stored = spend.list_bills()
     text = _summary(stored) or "No bills yet. Run `skyfare bills import FILE`, or `skyfare sandbox bill`."
     problems = [f"Fetching from {each['account']}: {each['problem']}" for each in stored["exports"] if each["problem"]]
     output.show(stored, "\n".join([text, *problems]))
@@ -134,10 +135,12 @@ def _lines(lines: list[dict[str, Any]]) -> str:
 
 def _show(asked: Namespace) -> None:
     if asked.which.isdecimal():
-        bill = connection.get(f"bills/{int(asked.which)}/", term=asked.term, page=asked.page)
+        bill = connection.get(path := f"bills/{int(asked.which)}/")
+        lines = connection.pages(f"{path}terms/{asked.term}/", limit=500)
+        bill["lines"] = list(itertools.islice(lines, asked.limit if asked.limit > 0 else None))
         terms = "runs {runs} + shared {shared} + not ours {not_ours} + rounding {rounding} = {total}"
         head = f"{bill['name']}: {terms.format(**bill['rounded'])} {currency(bill)}"
-        more = f"\nPage {asked.page} of {bill['pages']}." * (bill["pages"] > 1)
+        more = "\nThere are smaller lines too: --limit 0 shows all." if next(lines, None) else ""
         return output.show(bill, f"{head}\n\n{_lines(bill['lines'])}{more}")
     run = connection.get(f"runs/{quote(asked.which, safe='')}/bill/")
     notes = [

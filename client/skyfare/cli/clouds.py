@@ -110,7 +110,7 @@ def _setting(written: str) -> tuple[str, Any]:
 
 
 def _check(asked: Namespace) -> int:
-    known = [each["name"] for each in connection.get("clouds/")]
+    known = [each["name"] for each in connection.pages("clouds/")]
     for name in asked.names:
         if name.lower() not in map(str.lower, known):
             raise NotFound(f"No account is named {name}. " + (f"Connected: {', '.join(known)}." if known else NONE_YET))
@@ -140,7 +140,7 @@ def _follow(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def _list(asked: Namespace) -> None:
-    accounts = connection.get("clouds/")
+    accounts = list(connection.pages("clouds/"))
     rows = [
         [
             each["name"],

@@ -36,7 +36,7 @@ def follow_job(cluster: dict[str, Any], detach: bool) -> int:
 
 def job_of(name: str, number: int | None) -> dict[str, Any]:
     """The newest, if no number is given."""
-    for job in connection.get(path(name, "jobs/")):
+    for job in connection.pages(path(name, "jobs/")):
         if number in (None, job["id"]):
             return job
     raise NotFound(f"{name} has no job {number}. `skyfare queue {name}` lists them.", code="no_such_run")
@@ -73,7 +73,7 @@ def _queue(asked: Namespace) -> None:
     jobs = [
         {**job, "cluster": name}
         for name in asked.clusters or _existing()
-        for job in connection.get(path(name, "jobs/"))
+        for job in connection.pages(path(name, "jobs/"))
         if not (asked.skip_finished and job["ended_at"])
     ]
     rows = [
@@ -128,7 +128,7 @@ def _switch(asked: Namespace, action: str) -> None:
             time.sleep(pause := min(pause * 1.1, 2))
             cluster.refresh()
         if cluster.json["state"] not in SETTLED[action]:
-            history = connection.get(f"runs/{cluster.name}/events/")
+            history = cluster.history()
             raise SkyfareError(f"{cluster.name} did not {action}. {' '.join(e['reason'] for e in history[-2:])}")
     _show(asked, [cluster.json for cluster in clusters])
 

@@ -175,7 +175,7 @@ def _cancel(asked: Namespace) -> None:
     run = api.get(asked.run)
     if run.json["kind"] != "cluster" and not asked.jobs:
         return show_run(run.cancel().wait().json)
-    jobs = connection.post(f"clusters/{run.name}/jobs/cancel/", {"ids": asked.jobs, "all": asked.all})
+    jobs = connection.post(f"clusters/{run.name}/jobs/cancel/", {"ids": asked.jobs, "all": asked.all})["jobs"]
     text = "\n".join(f"Job {job['id']}: {job['state']}." for job in jobs) or "No job is under way."
     return output.show({**run.refresh().json, "jobs": jobs}, f"{text} `skyfare down {run.name}` ends the cluster.")
 

@@ -53,7 +53,7 @@ def _demo(asked: Namespace) -> None:
 
 
 def _nodes(asked: Namespace) -> None:
-    nodes = connection.get("sandbox/nodes/")
+    nodes = list(connection.pages("sandbox/nodes/"))
     columns = ("id", "run", "provider", "zone", "instance_type", "state", "pid")
     rows = [[node[column] for column in columns] for node in nodes]
     output.show(nodes, output.table([column.upper() for column in columns], rows) if nodes else "No sandbox machines.")

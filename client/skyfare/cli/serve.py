@@ -83,7 +83,7 @@ def _status(asked: Namespace) -> None:
     if asked.service:
         service = connection.get(_path(asked.service))
         return output.show(service, service["endpoint"] if asked.endpoint else _text(service))
-    services = connection.get("services/")
+    services = list(connection.pages("services/"))
     texts = [each["endpoint"] if asked.endpoint else _text(each) for each in services]
     return output.show(services, "\n".join(texts) or "No services. Start one with `skyfare serve up service.yaml`.")
 
@@ -100,7 +100,7 @@ def _logs(asked: Namespace) -> int:
 def _down(asked: Namespace) -> None:
     if not (asked.services or asked.all):
         raise BadInput("Name a service, or pass --all.")
-    names = asked.services or [service["name"] for service in connection.get("services/")]
+    names = asked.services or [service["name"] for service in connection.pages("services/")]
     if names:
         output.confirm(f"Take down {', '.join(names)}?", asked.yes)
     services, give_up = [connection.post(f"{_path(name)}down/") for name in names], time.monotonic() + 15
