@@ -42,13 +42,14 @@ def backup(path: Path) -> dict[str, Any]:
     try:
         with (
             tempfile.TemporaryDirectory(dir=settings.HOME, prefix=".backup-") as held,
-            tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft,
+            tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as drafts,
+            Path(drafts, path.name).open("wb") as draft,
         ):
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
                 manifest = _write(archive, migrations, Path(held))
             draft.flush()
             os.fsync(draft.fileno())
-            os.link(draft.name, path)
+            os.rename(draft.name, path)  # not a link, which many network and removable disks lack
     except OSError as error:
         raise SkyfareError(f"Cannot write {path}: {error.strerror}.") from None
     return _summary(path, manifest)

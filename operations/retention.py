@@ -1,5 +1,6 @@
 """Removes what has outlived its use. Runs, attempts, cost records and bills are never removed."""
 
+import logging
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -16,6 +17,7 @@ from pricing.models import PriceChange, Quote
 from providers import stores
 
 BATCH = 500
+log = logging.getLogger(__name__)
 
 
 def apply() -> None:
@@ -50,7 +52,10 @@ def _checkpoints(before: datetime) -> None:
     old = Checkpoint.objects.filter(pruned=False, run__ended_at__lt=before)
     for run_id in set(old.values_list("run", flat=True)):
         if Run.objects.filter(pk=run_id, ended_at__lt=before).exists():
-            prune(run_id, kept=0)
+            try:
+                prune(run_id, kept=0)
+            except OSError as error:  # a bucket that is gone must not keep everything else for ever
+                log.warning("The checkpoints of run %s could not be removed: %s", run_id, error)
 
 
 def _quotes(before: datetime) -> None:

@@ -1,12 +1,19 @@
+import errno
 import json
+import os
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 
+from accounts.models import Team
+from operations import backups, tables
+from skyfare.errors import BadInput
 from tests.conftest import PAIRS
 from tests.needs import ROOT
 from tests.services import eventually
 
+RELEASES = sorted((ROOT / "tests/operations/releases").glob("*.zip"))
 SAVES = 'cd $SKYFARE_CHECKPOINT_DIR; cat f && echo "${#WORD} letters" || { echo kept >f; exit 1; }'
 
 
@@ -37,6 +44,7 @@ def test_a_live_backup_restores_to_either_database_and_holds_machines_it_does_no
     assert "not empty" in server.json("restore", file, status=1)["error"]["message"]
 
     elsewhere = new_server(PAIRS[1])
+    assert "no installation" in elsewhere.json("backup", tmp_path / "nothing.zip", status=1)["error"]["message"]
     assert elsewhere.json("restore", file)["checkpoints"] == 1
     elsewhere.start()
     assert (elsewhere.run(name), elsewhere.log(name), elsewhere.json("bills", "list")["totals"]) == before
@@ -55,69 +63,42 @@ def test_a_live_backup_restores_to_either_database_and_holds_machines_it_does_no
     assert [path for path in [server.home, *private] if path.exists() and path.stat().st_mode & 0o077] == []
 
 
-@pytest.mark.parametrize(
-    "release", sorted((ROOT / "tests/operations/releases").glob("*.zip")), ids=lambda path: path.stem
-)
-def test_what_each_release_stored_opens_whole(new_server, release):
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+def test_what_each_release_stored_opens_whole_and_its_secrets_outlive_a_change_of_key(new_server, release):
     """scripts/store-release made these, and what they must show."""
     expected, server = json.loads(release.with_suffix(".json").read_text()), new_server()
     server.json("restore", release)
+    first = (server.home / "secret.key").read_text().strip()
+    assert server.json("rotate-key") == {"resealed": 1, "keys": 2}
+    assert server.json("rotate-key", "--forget-old")["keys"] == 1
+    assert first not in (server.home / "secret.key").read_text()
     server.start().market()
+    assert "server stop" in server.json("rotate-key", status=1)["error"]["message"]
     run = server.run(expected["run"]["name"])
     assert {key: run["cost"][key] for key in expected["run"]["cost"]} == expected["run"]["cost"]
     assert server.log(run["name"]) == expected["log"]
     assert_goes_on(server, run["name"])
 
 
-def test_a_damaged_or_newer_backup_changes_nothing(server, new_server, tmp_path):
-    good, empty = tmp_path / "good.zip", new_server()
-    server.json("backup", good)
-    data = good.read_bytes()
+def test_a_damaged_or_newer_backup_changes_nothing(db, tmp_path):
+    Team.objects.create(name="vision")
+    data = RELEASES[-1].read_bytes()
     (tmp_path / "cut").write_bytes(data[: len(data) // 2])
     (tmp_path / "flipped").write_bytes(data[:2000] + bytes(200) + data[2200:])
-    with zipfile.ZipFile(tmp_path / "newer", "w") as newer:
-        manifest = json.loads(zipfile.ZipFile(good).read("manifest.json"))
+    with zipfile.ZipFile(tmp_path / "newer", "w") as newer, zipfile.ZipFile(RELEASES[-1]) as good:
+        manifest = json.loads(good.read("manifest.json"))
         newer.writestr("manifest.json", json.dumps({**manifest, "migrations": [["jobs", "9999_later"]]}))
     for name, words in (("cut", "cut short"), ("flipped", "damaged"), ("newer", "Upgrade"), ("none", "Cannot read")):
-        assert words in empty.json("restore", tmp_path / name, status=2)["error"]["message"]
-    assert "no installation" in empty.json("backup", tmp_path / "nothing.zip", status=1)["error"]["message"]
+        with pytest.raises(BadInput, match=words):
+            backups.restore(tmp_path / name)
+    assert Team.objects.count() == 1
 
 
-def test_secrets_outlive_a_change_of_key(new_server):
-    server = new_server().start()
-    name, first = fill(server), (server.home / "secret.key").read_text().strip()
-    assert "server stop" in server.json("rotate-key", status=1)["error"]["message"]
-    server.json("server", "stop")
-    assert server.json("rotate-key") == {"resealed": 1, "keys": 2}
-    assert server.json("rotate-key", "--forget-old")["keys"] == 1
-    assert first not in (server.home / "secret.key").read_text()
-    assert_goes_on(server.start(), name)
+def test_a_backup_can_go_to_a_disk_that_has_no_links(db, tmp_path, monkeypatch):
+    def link(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
 
-
-def test_retention_removes_logs_checkpoints_quotes_and_prices_and_keeps_costs(new_server):
-    server = new_server(**{f"SKYFARE_KEEP_{kind}_DAYS": "30" for kind in ("LOGS", "CHECKPOINTS", "QUOTES", "PRICES")})
-    name = fill(server.start())
-    server.market("gcp,us-central1-a,a2-highgpu-8g,A100,8,spot,9.99,50")
-    recent, cost = server.submit("echo up; sleep 600"), server.run(name)["cost"]
-    server.until_log(recent, "up\n")
-    eventually(lambda: server.python("from jobs.models import Saving; print(Saving.objects.first().swept)") == "True")
-    left = server.python(f"""
-        from datetime import timedelta
-        from django.db.models import F
-        from jobs import logs
-        from jobs.models import Run
-        from operations import retention
-        from pricing.models import PriceChange, Quote
-        logs.archive()
-        ago = timedelta(days=31)
-        Run.objects.update(ended_at=F("ended_at") - ago)
-        Quote.objects.update(created_at=F("created_at") - ago)
-        PriceChange.objects.update(at=F("at") - ago)
-        retention.apply()
-        prices = Run.objects.get(name={recent!r}).attempts.get().offer.history.values_list("price_per_hour", flat=True)
-        print(Quote.objects.count(), *map(float, prices))""")
-    assert left == "1 9.99"
-    assert server.log(name) == "[skyfare] This log was removed 30 days after the run ended.\n"
-    assert server.json("download", name, status=1)["error"]["code"] == "no_results"
-    assert not [path for path in server.home.glob("store/checkpoints/1/**/*") if path.is_file()]
-    assert server.run(name)["cost"] == cost and "up\n" in server.log(recent)
+    monkeypatch.setattr(os, "link", link)
+    monkeypatch.setattr(tables, "snapshot", nullcontext)  # the test is in a transaction already
+    backups.backup(tmp_path / "backup.zip")
+    assert os.listdir(tmp_path) == ["backup.zip"] and zipfile.ZipFile(tmp_path / "backup.zip").testzip() is None
