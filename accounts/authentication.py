@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
+from django.core.files.uploadhandler import MemoryFileUploadHandler
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from django_htmx.http import HttpResponseClientRedirect
@@ -37,6 +38,11 @@ def bearer_middleware(get_response: View) -> View:
 
 
 class SignInRequired(LoginRequiredMiddleware):
+    def process_request(self, request: HttpRequest) -> None:
+        """The CSRF check reads a form before anyone is turned away, and would put a stranger's files on our disk."""
+        if request.content_type == "multipart/form-data" and not request.user.is_authenticated:
+            request.upload_handlers = [MemoryFileUploadHandler(request)]  # which drops all but small ones
+
     def handle_no_permission(self, request: Any, view_func: Any) -> Any:
         return to_sign_in(request) if request.htmx else super().handle_no_permission(request, view_func)
 

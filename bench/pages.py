@@ -50,6 +50,7 @@ def _prepare(runs: int) -> None:
     from django.utils import timezone
 
     from accounts.models import Team, User
+    from billing import rollup
     from pricing.models import Sighting
     from web.demo import history
 
@@ -59,6 +60,7 @@ def _prepare(runs: int) -> None:
         _multiply(runs // INVENTED)
         User.objects.create_user("member").teams.set(Team.objects.filter(name__in=["vision", "speech"]))
     Sighting.objects.update(seen_at=timezone.now())
+    rollup.mark([timezone.now().date()])  # as it always is while anything runs
 
 
 def _multiply(times: int) -> None:
@@ -66,7 +68,7 @@ def _multiply(times: int) -> None:
     from django.db import connection, transaction
     from django.db.models import Q
 
-    from billing import rollup
+    from billing import ledger, rollup
     from billing.models import Charge, CostRecord, DailyAccrual
     from jobs.models import Attempt, Command, Run
 
@@ -85,6 +87,8 @@ def _multiply(times: int) -> None:
                 values[f'"{field.column}"'] = value
             first = f"FROM {table} own WHERE id <= {INVENTED if model is Run else apart}"
             cursor.execute(f"INSERT INTO {table} ({', '.join(values)}) SELECT {', '.join(values.values())} {first}")
+        for bill in ledger.current_bills():
+            ledger.balance(bill)
         rollup.mark_where(Q())
     rollup.refresh()
 

@@ -1,10 +1,11 @@
 """Keeps a cost record for each attempt that had machines, as `jobs` announces them."""
 
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from billing import records
+from billing.days import DAY, midnight
 from billing.models import CostRecord, DailyAccrual
 from jobs.models import Attempt, EndReason, State
 from pricing.models import ON_DEMAND, SPOT, Offer
@@ -72,8 +73,7 @@ def _add_unsaved_work(record: CostRecord, attempt: Attempt) -> None:
     saved = attempt.checkpoints.filter(damaged=False).last()
     since = max(saved.taken_at, attempt.running_at) if saved else attempt.running_at
     for day in record.days.filter(day__gte=since.date()):
-        midnight = datetime.combine(day.day, time(), UTC)
-        start, end = max(midnight, attempt.started_at), min(midnight + timedelta(days=1), attempt.ended_at)
+        start, end = max(midnight(day.day), attempt.started_at), min(midnight(day.day + DAY), attempt.ended_at)
         if end > max(start, since):
             day.lost += day.accrued * Decimal((end - max(start, since)) / (end - start))
             day.save(update_fields=["lost"])

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
-from urllib.parse import urlsplit
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -23,6 +22,7 @@ from billing.models import USD, Budget
 from billing.money import ZERO
 from jobs.models import WANTED, Attempt, Phase, Power, Run, State
 from jobs.reconciler.scheduling import wake_waiting
+from notifications import webhooks
 from providers.registry import any_cloud_connected
 from skyfare.errors import BadInput, NotFound, Refused
 from skyfare.spec import units
@@ -58,6 +58,10 @@ class Standing:
     @property
     def subject(self) -> str:
         return f"The budget for {self.budget}" + (" (simulated spend)" if self.simulated else "")
+
+    @property
+    def used_up(self) -> str:
+        return f"{self.subject} is used up: ${self.spent:,.2f} of this month's ${self.budget.monthly:,.2f} is spent."
 
     def as_json(self) -> dict[str, Any]:
         budget = self.budget
@@ -157,7 +161,7 @@ def _objection(now: Standing, run: Run, hourly: Decimal) -> str:
     if budget.monthly is None or (under_way and budget.action == Budget.Action.REFUSE):
         return ""  # a reclaimed run is not a new one
     if now.exhausted:
-        return f"{now.subject} is used up: ${now.spent:,.2f} of this month's ${budget.monthly:,.2f} is spent."
+        return now.used_up
     if budget.action == Budget.Action.STOP:  # its runs may use what is left, since they are stopped in time
         return ""
     accrued = run.attempts.aggregate(sum=Sum("accrued"))["sum"] or ZERO
@@ -192,8 +196,8 @@ def set_budget(user: User, team: str, experiment: str, changes: dict[str, Any]) 
 
 
 def _sealed_webhook(url: str) -> str:
-    if url and urlsplit(url).scheme not in ("http", "https"):
-        raise BadInput("A webhook is a URL that begins with https://.", field="webhook")
+    if url:
+        webhooks.checked_host(url, "webhook")
     return seal(url) if url else ""
 
 

@@ -1,14 +1,16 @@
 """Reports as CSV, and runs' billed charges as FOCUS 1.2."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
 from django.db.models import F
+from django.http import StreamingHttpResponse
 
 from accounts.fields import to_millionths
-from billing import records, reports
+from billing import reports
+from billing.charges import charge_sums
+from billing.days import DAY, midnight, next_month
 from billing.formats.writing import FOCUS_COLUMNS, csv_lines
 from billing.models import Bill
 from billing.money import ZERO
@@ -16,6 +18,11 @@ from providers.models import CLOUD_NAMES
 
 CATEGORIES = {"usage": "Usage", "covered": "Usage", "tax": "Tax", "credit": "Credit", "discount": "Credit"}
 TAGGED = ("run", "team", "experiment", "model-family", "user")
+
+
+def download(name: str, text: Iterator[str]) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
 
 
 def report_csv(rows: Sequence[reports.Row], by: Sequence[str]) -> Iterator[str]:
@@ -42,13 +49,13 @@ def _focus_rows(scope: reports.Scope) -> Iterator[dict[str, Any]]:
     bills = {bill.pk: bill for bill in Bill.objects.filter(state=Bill.State.CURRENT)}
     labels = {f"label{n}": F(reports.LABELS[name]) for n, name in enumerate([*TAGGED, "provider"])}
     charges = scope.charges().values("pk", "bill", "day", "invoice", "kind", "service", "item", "resource", "basis")
-    for charge in charges.annotate(**labels, **records.charge_sums()).order_by("pk").iterator():
+    for charge in charges.annotate(**labels, **charge_sums()).order_by("pk").iterator():
         bill = bills.get(charge["bill"]) or Bill.objects.get(pk=charge["bill"])
         billed = charge["billed_sum"] or ZERO
         cloud = CLOUD_NAMES.get(bill.provider, bill.provider) + (" (simulated)" if bill.simulated else "")
         category = CATEGORIES.get(charge["kind"], "Adjustment")
-        start, period = (datetime.combine(day, time(), UTC) for day in (charge["day"], bill.period))
-        period_end = bill.through if bill.allocated else (period + timedelta(days=31)).replace(day=1)
+        start, period = midnight(charge["day"]), midnight(bill.period)
+        period_end = bill.through if bill.allocated else midnight(next_month(bill.period))
         tags = {f"skyfare/{name}": charge[f"label{n}"] for n, name in enumerate(TAGGED) if charge[f"label{n}"]}
         before_credits = billed - (charge["credits_sum"] or ZERO)
         usage = category == "Usage"
@@ -66,7 +73,7 @@ def _focus_rows(scope: reports.Scope) -> Iterator[dict[str, Any]]:
             "ChargeDescription": charge["item"] or charge["kind"],
             "ChargeFrequency": "Usage-Based" if usage else "One-Time",
             "ChargePeriodStart": start,
-            "ChargePeriodEnd": start + timedelta(days=1),
+            "ChargePeriodEnd": start + DAY,
             # InvoiceId stays null: FOCUS wants its rows to add up to the invoice, and these are only the runs' part.
             "x_ProviderInvoiceId": charge["invoice"],
             "InvoiceIssuerName": cloud,

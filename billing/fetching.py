@@ -17,15 +17,17 @@ from accounts.models import User, audit
 from billing import imports, ledger
 from billing.formats import Options
 from billing.models import Export, Import
+from jobs.intake import require_disk
 from providers import bills
 from providers.errors import ProviderError
 from providers.leases import leased
 from providers.models import CloudAccount
 from providers.registry import connection_for
-from skyfare.errors import BadInput
+from skyfare.errors import BadInput, SkyfareError
 
 EVERY = timedelta(hours=6)
 AFTER_FAILURE = timedelta(minutes=30)
+TROUBLES = (ProviderError, SkyfareError, OSError)  # of the cloud, of a stored secret, and of our own disk or store
 
 
 @transaction.atomic
@@ -66,7 +68,7 @@ def _fetch(export: Export) -> str:
     problems, now = [], timezone.now()
     try:
         deliveries = bills.deliveries(connection_for(export.account), now.date())
-    except ProviderError as error:
+    except TROUBLES as error:
         return str(error)
     for delivery in deliveries:
         last = Import.objects.filter(account=export.account, period=delivery.period).order_by("pk").last()
@@ -75,10 +77,11 @@ def _fetch(export: Export) -> str:
             ledger.mark_final([bill for bill in still_open if imports.has_closed(bill, now)])
             continue
         try:
+            require_disk()
             with _scratch(export) as folder:
                 which = {"account": export.account, "period": delivery.period, "version": delivery.version}
                 imports.submit(_opened(delivery.download(folder)), Options(source=export.source), **which)
-        except ProviderError as error:
+        except TROUBLES as error:
             problems.append(f"{delivery.period}: {error}")
     return " ".join(problems)
 

@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 
-from billing import attribution, imports, ledger
+from billing import attribution, imports, ledger, summaries
 from billing.formats import BillError, Options
 from billing.formats.scan import Key, Scan, Statement, scan
 from billing.models import Bill, BillingSettings, Charge, Import
@@ -102,9 +102,10 @@ def _read(delivery: Import, folder: Path, lease: uuid.UUID) -> list[Bill]:
         if BillingSettings.lock().lease != lease:
             raise Superseded
         shown = [(twin if unchanged and twin else bill).pk for twin, bill in zip(twins, bills.values(), strict=True)]
-        replaced = [] if unchanged else ledger.make_current(list(bills.values()), f"{delivery} was imported"[-300:])
+        staged, cause = list(bills.values()), f"{delivery} was imported"[-300:]
+        replaced = [] if unchanged else ledger.make_current(staged, cause, _fetched_before(delivery, staged))
         notes += [f"It replaces {old}, which came to {exact_text(old.total)} {old.currency}." for old in replaced]
-        result = imports.summary(list(Bill.objects.filter(pk__in=shown))) | {"formats": found.formats, "notes": notes}
+        result = summaries.summary(list(Bill.objects.filter(pk__in=shown))) | {"formats": found.formats, "notes": notes}
         Import.objects.filter(pk=delivery.pk).update(
             state=Import.State.DONE, progress=1, rows=found.rows, digest=delivery.digest, result=result
         )
@@ -153,6 +154,14 @@ def _twin(bill: Bill, delivery: Import) -> Bill | None:
     return (
         ledger.current_bills().filter(**bill.slot(), currency=bill.currency, delivery__digest=delivery.digest).first()
     )
+
+
+def _fetched_before(delivery: Import, staged: list[Bill]) -> Q | None:
+    """An account has one export. Were its source renamed, the bills under the old name would count a second time."""
+    if not delivery.account_id:
+        return None
+    slots = (Q(**{name: value for name, value in bill.slot().items() if name != "source"}) for bill in staged)
+    return Q(*slots, _connector=Q.OR) & Q(delivery__account=delivery.account_id)
 
 
 def _stage(delivery: Import, found: Scan, bills: dict[Key, Bill], report: Callable[[int, float], None]) -> None:

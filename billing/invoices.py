@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from django.db import transaction
@@ -12,13 +12,13 @@ from django.utils import timezone
 from accounts.access import require_admin
 from accounts.models import User, audit
 from billing import ledger
-from billing.models import USD, Bill, BillingSettings, Bucket, Charge, CostRecord
+from billing.days import DAY, midnight
+from billing.models import USD, Bill, BillingSettings, Bucket, Charge, CostRecord, RunLine
 from billing.money import ZERO, exact_text, share_out
 from providers.models import SANDBOX, CloudAccount
 from skyfare.errors import BadInput
 
 LAMBDA = "lambda"
-DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def enter(user: User, invoice: Invoice, account: str = "") -> Bill:
         names = ", ".join(CloudAccount.objects.filter(cloud=LAMBDA).values_list("name", flat=True))
         fix = f"Say which with --account: {names}." if names else "Run `skyfare clouds connect lambda` first."
         raise BadInput(f"An invoice belongs to a Lambda account. {fix}", field="account")
-    start = datetime.combine(invoice.start, time(), UTC)
+    start = midnight(invoice.start)
     with transaction.atomic():
         BillingSettings.lock()
         others = ledger.current_bills().filter(_entered(accounts[0]), period__lte=invoice.end, through__gt=start)
@@ -67,7 +67,7 @@ def _entered(account: CloudAccount) -> Q:
 @transaction.atomic
 def allocate(invoice: Invoice, account: CloudAccount, among: QuerySet[CostRecord], *, final: bool = True) -> Bill:
     """Entering a number again replaces that invoice."""
-    start, end = (datetime.combine(day, time(), UTC) for day in (invoice.start, invoice.end + DAY))
+    start, end = midnight(invoice.start), midnight(invoice.end + DAY)
     bill = Bill.objects.create(
         provider=LAMBDA, account=account.name, source=invoice.number, period=invoice.start, through=end, rows=1,
         currency=invoice.currency, simulated=account.cloud == SANDBOX, format="Entered invoice", final=final,
@@ -94,7 +94,8 @@ def allocate(invoice: Invoice, account: CloudAccount, among: QuerySet[CostRecord
     replaced = ledger.make_current(
         [bill], f"invoice {invoice.number} was entered", _entered(account) & Q(source=invoice.number)
     )
-    Charge.objects.filter(bill__in=replaced).delete()
+    for model in (Charge, RunLine):
+        model.objects.filter(bill__in=replaced).delete()
     bill.refresh_from_db()
     return bill
 
@@ -110,7 +111,7 @@ def _minutes(
         assert attempt.started_at
         at, last = max(start, attempt.started_at), min(end, attempt.ended_at or timezone.now())
         while at < last:
-            until = min(last, datetime.combine(at.date() + DAY, time(), UTC))
+            until = min(last, midnight(at.date() + DAY))
             minutes = math.ceil((until - at).total_seconds() / 60)
             used.append((record, at.date(), minutes, minutes * attempt.price_per_hour))
             at = until

@@ -7,7 +7,7 @@ from django.db.models import Max, Q, QuerySet, Sum
 
 from accounts.access import require_admin
 from accounts.models import User, audit
-from billing import records, rollup
+from billing import lines, records, rollup
 from billing.models import Bill, BillingSettings, Bucket, Charge, Import, SpreadRule
 from billing.money import ZERO, share_out
 from providers.stores import store_named
@@ -18,11 +18,12 @@ def current_bills() -> QuerySet[Bill]:
 
 
 def balance(bill: Bill) -> None:
-    """Applies the spreading rules to a bill's charges, and adds up its terms."""
+    """Applies the spreading rules to a bill's charges, ranks its runs' lines and adds up its terms."""
     bill.charges.filter(basis=Charge.Basis.SPREAD).delete()
     rules = SpreadRule.objects.filter(provider__in=["", bill.provider]).order_by("provider")
     for rule in {rule.kind: rule for rule in rules}.values():  # a cloud's own rule comes last, and wins
         Charge.objects.bulk_create(_spread(bill, rule), 1000)
+    lines.store_run_lines(bill)
     terms = {
         bucket: rest for bucket, *rest in bill.charges.values_list("bucket").annotate(Sum("billed"), Sum("effective"))
     }
@@ -106,6 +107,7 @@ def clear(bills: QuerySet[Bill]) -> None:
     for bill in bills.exclude(state=Bill.State.CURRENT):
         while some := list(bill.charges.values_list("pk", flat=True)[:5000]):
             Charge.objects.filter(pk__in=some).delete()
+        bill.run_lines.all().delete()
     bills.filter(state=Bill.State.STAGED).delete()
     spent = Import.objects.filter(state=Import.State.DONE).exclude(folder="").exclude(bills__state=Bill.State.CURRENT)
     for delivery in spent:

@@ -1,28 +1,22 @@
-"""What deserves a second look: runs whose bill is far from what accrued, and charges that may be leaks."""
+"""Who may read bills, and how what a run was billed compares with what it accrued."""
 
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import Max, Min, Q, QuerySet, Sum
+from django.db.models import Q, Sum
 
 from accounts import access
 from accounts.fields import money_text, to_millionths
 from accounts.models import User
-from billing import money, records
-from billing.models import Bill, BillingSettings, Bucket, Charge, CostRecord, Restatement
+from billing import lines, money
+from billing.models import Bill, BillingSettings, CostRecord, Restatement
 from billing.money import ZERO
 from jobs.models import Run
-from skyfare.errors import BadInput, Forbidden, NotFound
+from pricing.offers import iso
+from skyfare.errors import Forbidden, NotFound
 
 CENT = Decimal("0.01")
-TERMS = {
-    "runs": [Bucket.RUN],
-    "shared": [Bucket.SHARED],
-    "not-ours": [Bucket.NOT_OURS, Bucket.LEAK],
-    "leaks": [Bucket.LEAK],
-    "rounding": [Bucket.ROUNDING],
-}
 
 
 def require_reader(user: User) -> None:
@@ -35,42 +29,6 @@ def find_bill(user: User, pk: int) -> Bill:
     if bill := Bill.objects.exclude(state=Bill.State.STAGED).filter(pk=pk).first():
         return bill
     raise NotFound(f"There is no bill {pk}. `skyfare bills list` shows those there are.")
-
-
-def lines(charges: QuerySet[Charge]) -> Any:
-    """Charges summed over their days, the largest first."""
-    names = ("record__attempt__run__name", "record__attempt__number", "bill__currency", "bill")
-    grouped = charges.values(*names, "bucket", "basis", "resource", "tag", "kind", "service", "item")
-    sums = {f"{name}_sum": Sum(name) for name in ("billed", "effective", "credits")}
-    grouped = grouped.annotate(**sums, first_day=Min("day"), last_day=Max("day"))
-    return grouped.order_by("-billed_sum", "resource", "item", "record__attempt__run__name", "record__attempt__number")
-
-
-def line_json(line: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "run": line["record__attempt__run__name"],
-        "attempt": line["record__attempt__number"],
-        **{name: line[name] for name in ("bill", "basis", "resource", "tag", "kind", "service", "item")},
-        **{name: line[name].isoformat() for name in ("first_day", "last_day")},
-        **{name: money_text(line[f"{name}_sum"]) for name in ("billed", "effective", "credits")},
-        "currency": line["bill__currency"],
-        "possible_leak": line["bucket"] == Bucket.LEAK,
-    }
-
-
-def term_lines(bill: Bill, term: str) -> Any:
-    if term not in TERMS:
-        raise BadInput(f"A bill's terms are {', '.join(TERMS)}.", field="term")
-    return lines(bill.charges.filter(bucket__in=TERMS[term]))
-
-
-def run_lines(name: str) -> Any:
-    return lines(records.current_charges().filter(record__attempt__run__name=name, bill__amortized=False))
-
-
-def leaks() -> Any:
-    leaky = Bill.objects.filter(state=Bill.State.CURRENT, amortized=False)
-    return lines(Charge.objects.filter(bill__in=leaky, bucket=Bucket.LEAK))
 
 
 @dataclass
@@ -92,7 +50,7 @@ class Variance:
 
     def as_json(self) -> dict[str, Any]:
         amounts = {name: money_text(getattr(self, name)) for name in ("accrued", "billed", "difference")}
-        explained = [line_json(line) for line in run_lines(self.run)[:20]]
+        explained = [lines.as_json(line) for line in lines.of_run(self.run)[:20]]
         return {"run": self.run, **amounts, "percent": self.percent, "simulated": self.simulated, "lines": explained}
 
 
@@ -120,13 +78,13 @@ def run_bill(viewer: User, run: Run) -> dict[str, Any]:
     return {
         "run": run.name,
         "simulated": run.simulated,
-        "lines": [line_json(line) for line in run_lines(run.name)],
+        "lines": [lines.as_json(line) for line in lines.of_run(run.name)],
         "flagged": bool(flagged),
         "difference": money_text(flagged[0].difference) if flagged else None,
         "restatements": [
             {
                 "attempt": each.record.attempt.number,
-                "at": f"{each.at:%Y-%m-%dT%H:%M:%SZ}",
+                "at": iso(each.at),
                 "old": money_text(each.old),
                 "new": money_text(each.new),
                 "currency": each.currency,

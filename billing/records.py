@@ -1,44 +1,26 @@
-"""Carries current bills over to cost records, and describes what a run cost."""
+"""Carries current bills over to cost records."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 from django.db import connection
-from django.db.models import Count, Exists, F, Max, Min, Model, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, F, Max, Min, Model, OuterRef, Q, Sum
 
 from accounts.fields import money_text
-from billing import money, rollup
-from billing.models import USD, Bill, Charge, CostRecord, CostStatus, DailyAccrual, Restatement
+from billing import rollup
+from billing.charges import charge_sums, current_charges
+from billing.days import DAY, midnight
+from billing.models import USD, Charge, CostRecord, CostStatus, DailyAccrual, Restatement
 from billing.money import ZERO
-from jobs.models import Event, Run
+from jobs.models import Event
 
 SLACK = timedelta(minutes=15)  # a cloud stops charging before it confirms that a machine is gone
 USAGE = Q(kind__in=["usage", "covered"], bill__amortized=False) & ~Q(basis=Charge.Basis.SPREAD)
 SETTLED = ["status", "currency", "billed", "effective", "spread", "allocated", "covered", "deviation"]
 NEGLIGIBLE = Decimal("0.001")
 UNKNOWN = 1e9  # a deviation beyond any tolerance
-
-
-def current_charges() -> QuerySet[Charge]:
-    return Charge.objects.filter(bill__state=Bill.State.CURRENT)
-
-
-def charge_sums() -> dict[str, Sum]:
-    """Azure delivers billed and effective costs as two exports. Each then gives its own figure, and not the other."""
-    current = Bill.objects.filter(state=Bill.State.CURRENT)
-    twin = {name: OuterRef(name) for name in ("provider", "account", "source", "period", "simulated")}
-    outdone = current.filter(Exists(current.filter(amortized=True, **twin)), amortized=False)
-    actual = Q(bill__amortized=False)
-    return {
-        "billed_sum": Sum("billed", filter=actual),
-        "effective_sum": Sum("effective", filter=~Q(bill__in=outdone.values("pk"))),
-        "credits_sum": Sum("credits", filter=actual),
-        "spread_sum": Sum("billed", filter=actual & Q(basis=Charge.Basis.SPREAD)),
-        "allocated_sum": Sum("billed", filter=Q(basis=Charge.Basis.ALLOCATED)),
-    }
 
 
 def refresh(pks: Collection[int], cause: str = "") -> None:
@@ -127,8 +109,8 @@ def _is_billed_whole(record: Any, sums: dict[str, Any]) -> bool:
 
 def _last_day_share(record: Any, until: datetime) -> Decimal | None:
     """A bill that stops in the middle of a day covers that day's accrual up to then."""
-    midnight = datetime.combine(until.date(), time(), UTC)
-    start, end = max(midnight, record.started_at), min(midnight + timedelta(days=1), record.accrued_until or until)
+    began = midnight(until.date())
+    start, end = max(began, record.started_at), min(began + DAY, record.accrued_until or until)
     return Decimal((until - start) / (end - start)) if start < until < end - SLACK else None
 
 
@@ -152,52 +134,3 @@ def _leave_trace(restated: list[Restatement]) -> None:
         reason = f"The bill for attempt {number} went from {money_text(each.old)} to {new}: {each.cause}."
         events.append(Event(run_id=run, reason=reason))
     Event.objects.bulk_create(events)
-
-
-def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
-    """`accrued` and `unbilled` are in USD; `billed`, `effective` and `per_gpu_hour` are in `currency`."""
-    billed: dict[str, Decimal] = defaultdict(Decimal)
-    for record in records:
-        if record.billed is not None:
-            billed[record.currency] += record.billed
-    statuses = [record.status for record in records] + [CostStatus.FINAL if ended else CostStatus.ACCRUING]
-    unbilled = sum((record.unbilled for record in records), ZERO)
-    currencies = set(billed) or {USD}
-    currency = min(currencies) if len(currencies) == 1 else USD
-    rates = {currency: Decimal(1)} if len(currencies) == 1 else money.rates()
-
-    def added(field: str) -> Decimal | None:
-        known = [record for record in records if getattr(record, field) is not None]
-        if not known or any(record.currency not in rates for record in known):
-            return None
-        return sum((getattr(record, field) * rates[record.currency] for record in known), ZERO)
-
-    total = added("billed") if billed else ZERO
-    total = None if total is None or (unbilled and currency != USD) else total + unbilled
-    gpu_hours = Decimal(str(sum(record.gpu_seconds for record in records))) / 3600
-    json: dict[str, Any] = {
-        "accrued": money_text(sum((record.accrued for record in records), ZERO)),
-        "billed": money_text(added("billed")),
-        "effective": money_text(added("effective")),
-        "unbilled": money_text(unbilled),
-        "total": money_text(total),
-        "status": min(statuses, key=CostStatus.values.index),
-        "currency": currency,
-        "per_gpu_hour": money_text(round(total / gpu_hours, 4) if gpu_hours and total is not None else None),
-        "allocated": any(record.allocated for record in records),
-    }
-    if currencies != {USD}:
-        json["accrued_currency"] = USD
-        json["billed_by_currency"] = {code: money_text(amount) for code, amount in billed.items()}
-        json["converted"] = len(currencies) > 1 and json["billed"] is not None
-    return json
-
-
-def describe_costs(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
-    rows = CostRecord.objects.filter(attempt__run__in=runs).select_related("attempt")
-    records = {(record.attempt.run_id, record.attempt.number): record for record in rows}
-    for run, json in zip(runs, described, strict=True):
-        own = [records[run.pk, attempt["number"]] for attempt in json["attempts"]]
-        json["cost"] = cost_json(own, run.ended)
-        for attempt, record in zip(json["attempts"], own, strict=True):
-            attempt["cost"] = cost_json([record], ended=True)

@@ -6,20 +6,19 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import TruncMonth, TruncWeek
 
 from accounts import access
 from accounts.fields import money_text, to_millionths
-from accounts.models import User, audit
-from billing import money, records, rollup
-from billing.models import USD, Charge, DailyAccrual, DailySpend
+from accounts.models import User
+from billing import money, rollup
+from billing.charges import charge_sums, current_charges, runs_charges_on
+from billing.models import USD, Bucket, Charge, DailyAccrual, DailySpend
 from billing.money import ZERO
-from jobs.models import Event, Run
+from billing.rollup import RUN
 from skyfare.errors import BadInput
 
-RUN = "record__attempt__run__"
 LABELS = {
     "run": RUN + "name",
     "experiment": RUN + "experiment",
@@ -56,7 +55,7 @@ class Scope:
         return DailyAccrual.objects.filter(self.filter())
 
     def charges(self) -> QuerySet[Charge]:
-        return records.current_charges().filter(self.filter(), record__isnull=False)
+        return current_charges().filter(self.filter(), bucket=Bucket.RUN)
 
 
 @dataclass
@@ -156,9 +155,9 @@ def _sums(scope: Scope, by: Sequence[str]) -> tuple[list[Any], list[Any]]:
         summed = list(grouped.annotate(**rollup.sums(rollup.ACCRUED + rollup.CHARGED)))
         if not stale:
             return [row for row in summed if not row["billed_in"]], [row for row in summed if row["billed_in"]]
-        accruals, charges = accruals.filter(day__in=stale), charges.filter(day__in=stale)
+        accruals, charges = accruals.filter(day__in=stale), runs_charges_on(stale).filter(scope.filter())
     accrued = accruals.values(**columns(LABELS, RUN)).annotate(**rollup.sums(rollup.ACCRUED))
-    charged = charges.values(**columns(LABELS, RUN), billed_in=F("bill__currency")).annotate(**records.charge_sums())
+    charged = charges.values(**columns(LABELS, RUN), billed_in=F("bill__currency")).annotate(**charge_sums())
     return (
         [*accrued, *(row for row in summed if not row["billed_in"])],
         [*charged, *(row for row in summed if row["billed_in"])],
@@ -179,20 +178,3 @@ def _merge(rows: Iterable[Row]) -> list[Row]:
     for row in merged.values():
         row.split = (row.keys, row.simulated) in split
     return list(merged.values())
-
-
-@transaction.atomic
-def relabel(user: User, run: Run, labels: dict[str, str]) -> None:
-    """Moves a run, with all that it has cost, to another team, experiment or model family."""
-    run = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
-    access.require_member(user, run.team, "relabel its runs")
-    changes = {}
-    for name, value in labels.items():
-        if (old := str(getattr(run, name))) != value:
-            setattr(run, name, access.team_for(user, value) if name == "team" else value)
-            changes[name] = {"old": old, "new": value}
-    if changes:
-        run.save(update_fields=list(changes))
-        audit(user, "run.relabel", run, **changes)
-        said = ", ".join(f"{name.replace('_', ' ')} from {c['old']!r} to {c['new']!r}" for name, c in changes.items())
-        Event.objects.create(run=run, reason=f"{user} changed its {said}.")

@@ -11,6 +11,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import F, Q, Sum
 
+from billing.charges import charge_sums, runs_charges_on
 from billing.models import Charge, DailyAccrual, DailySpend, StaleDay
 
 RUN = "record__attempt__run__"
@@ -74,13 +75,11 @@ def refresh() -> None:
 
 
 def _summed(day: date) -> Iterable[DailySpend]:
-    from billing import records  # which marks days, and so imports this module
-
     labels = {f"{name}_sum": F(source) for name, source in SOURCES.items()}
     accruals = DailyAccrual.objects.filter(day=day).values(**labels).annotate(**sums(ACCRUED))
-    charges = records.current_charges().filter(day=day, record__isnull=False)
+    charges = runs_charges_on([day])
     for row in [
         *accruals,
-        *charges.values(**labels, currency_sum=F("bill__currency")).annotate(**records.charge_sums()),
+        *charges.values(**labels, currency_sum=F("bill__currency")).annotate(**charge_sums()),
     ]:
         yield DailySpend(day=day, **{name.removesuffix("_sum"): value for name, value in row.items()})

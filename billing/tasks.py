@@ -1,3 +1,4 @@
+import fcntl
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ from celery import shared_task
 from django.conf import settings
 from django.utils import timezone
 
-from billing import enforcement, fetching, ledger, rollup, sandbox
+from billing import alerts, enforcement, fetching, ledger, rollup, sandbox
 from billing.models import Alert, BillingSettings, Import
 
 
@@ -29,11 +30,21 @@ def _imports_unattended() -> bool:
 
 @shared_task(queue="long")
 def read_imports() -> None:
-    if _imports_unattended():
+    while _imports_unattended():  # asked again, since whoever queued one meanwhile found the lock taken
+        if not _run_importer():
+            return
+
+
+def _run_importer() -> bool:
+    """One at a time on a host. The lease cannot see to that: an importer takes it only once it has started up."""
+    with (settings.HOME / "importer.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
         command = [sys.executable, str(settings.ROOT / "manage.py"), "read_imports"]
-        # It holds our pipe, so that it ends when we do.
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as reader:
-            reader.wait()
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as importer:  # it holds our pipe, so it ends when we do
+            return importer.wait() == 0
 
 
 @shared_task(queue="long", every=60)
@@ -48,7 +59,7 @@ def fetch_bills(export_id: int) -> None:
 
 @shared_task(queue="long")
 def deliver_alerts() -> None:
-    enforcement.deliver()
+    alerts.deliver()
 
 
 @shared_task(queue="long")

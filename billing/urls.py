@@ -6,7 +6,7 @@ from billing.api import bills, budgets, costs
 urlpatterns = [
     path("api/v1/costs/", costs.costs),
     path("api/v1/runs/<str:name>/bill/", costs.run_bill),
-    path("api/v1/runs/<str:name>/labels/", costs.relabel),
+    path("api/v1/runs/<str:name>/labels/", costs.relabel_run),
     path("api/v1/bills/", bills.bill_list),
     path("api/v1/bills/<int:pk>/", bills.bill_detail),
     path("api/v1/bills/<int:pk>/terms/<str:term>/", bills.term_lines),

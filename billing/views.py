@@ -1,16 +1,19 @@
+import re
 from typing import Any
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django_htmx.http import HttpResponseClientRedirect
 from rest_framework.exceptions import ValidationError
 
 from accounts.access import require_admin, signed_in
 from accounts.api.base import valid
-from billing import fetching, forms, imports, invoices, ledger, reconciliation
+from billing import fetching, forms, imports, invoices, ledger, lines, reconciliation
 from billing.models import Bill, Import
-from skyfare.errors import BadInput
+from skyfare.errors import BadInput, Refused
 
+LINES = 100
 TABS = {"runs": "Runs", "shared": "Shared", "not-ours": "Not ours", "leaks": "Possible leaks", "rounding": "Rounding"}
 INVOICE_FIELDS = [
     ("number", "Invoice number", "text", True),
@@ -24,8 +27,8 @@ INVOICE_FIELDS = [
 ]
 
 
-def _problem(error: ValidationError | BadInput) -> str:
-    if isinstance(error, BadInput):
+def _problem(error: ValidationError | BadInput | Refused) -> str:
+    if isinstance(error, BadInput | Refused):
         return error.message
     details: Any = error.detail
     return " ".join(f"{name.capitalize()}: {messages[0]}" for name, messages in details.items())
@@ -37,7 +40,7 @@ def bill_list(request: HttpRequest) -> HttpResponse:
         "bills": Paginator(ledger.current_bills(), 50).get_page(request.GET.get("page")),
         "exports": fetching.exports(),
         "imports": Import.objects.order_by("-pk")[:10],
-        "leaks": [reconciliation.line_json(line) for line in reconciliation.leaks()[:50]],
+        "leaks": [lines.as_json(line) for line in lines.leaks()[:50]],
         "variances": [each.as_json() for each in reconciliation.variances(signed_in(request))[:20]],
     }
     return render(request, "billing/bills.html", context)
@@ -45,14 +48,15 @@ def bill_list(request: HttpRequest) -> HttpResponse:
 
 def bill_detail(request: HttpRequest, pk: int) -> HttpResponse:
     bill, term = reconciliation.find_bill(signed_in(request), pk), request.GET.get("term", "runs")
-    page = Paginator(reconciliation.term_lines(bill, term), 100).get_page(request.GET.get("page"))
+    page = max(1, int(asked)) if re.fullmatch("[0-9]{1,9}", asked := request.GET.get("page", "")) else 1
+    shown = list(lines.of_term(bill, term)[(page - 1) * LINES : page * LINES + 1])  # counting them would rank them all
     context = {
         "bill": bill,
         "terms": bill.rounded(),
         "term": term,
         "tabs": TABS,
-        "page": page,
-        "lines": [reconciliation.line_json(line) for line in page],
+        "next_page": len(shown) > LINES and page + 1,
+        "lines": [lines.as_json(line) for line in shown[:LINES]],
         "versions": Bill.objects.filter(**bill.slot()).exclude(state=Bill.State.STAGED).order_by("-pk")[:20],
     }
     return render(request, "billing/bill.html", context)
@@ -65,13 +69,11 @@ def upload(request: HttpRequest) -> HttpResponse:
         try:
             asked = valid(forms.Upload, {**request.POST.dict(), "files": request.FILES.getlist("files")})
             delivery = imports.upload(signed_in(request), asked)
-        except (ValidationError, BadInput) as error:
+        except (ValidationError, BadInput, Refused) as error:
             problem = _problem(error)
         else:
             response = redirect("bill-import", delivery.pk)
-            return (
-                HttpResponse(headers={"HX-Redirect": response.url}) if request.headers.get("HX-Request") else response
-            )
+            return HttpResponseClientRedirect(response.url) if request.headers.get("HX-Request") else response
     return render(request, "billing/upload.html", {"problem": problem})
 
 

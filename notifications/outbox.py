@@ -1,6 +1,5 @@
 """From a run's events to messages, which are retried for about a day."""
 
-import json
 import uuid
 from datetime import timedelta
 from typing import Any
@@ -11,7 +10,7 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from accounts.fields import unseal
-from accounts.models import Installation, Role
+from accounts.models import Role
 from accounts.tokens import local_url
 from jobs.models import Run, State
 from notifications import webhooks
@@ -80,7 +79,7 @@ def due() -> QuerySet[Delivery]:
 
 
 def deliver(subscription_id: int) -> None:
-    """One receiver's messages, oldest first. After a failure the rest wait, so a dead receiver ties up little."""
+    """One receiver's messages, oldest first. After a failure the rest wait, so a dead receiver holds up no other."""
     pending = due().filter(subscription=subscription_id)
     for delivery in pending.select_related("subscription").order_by("pk")[:100]:
         wait = timedelta(minutes=RETRY_MINUTES[min(delivery.tries, len(RETRY_MINUTES) - 1)])
@@ -92,6 +91,7 @@ def deliver(subscription_id: int) -> None:
             _send(delivery)
         except (webhooks.Undelivered, SkyfareError) as error:
             row.update(problem=str(error), **({"due_at": None} if delivery.tries >= len(RETRY_MINUTES) else {}))
+            pending.update(due_at=timezone.now() + timedelta(minutes=RETRY_MINUTES[0]))
             return
         row.update(due_at=None, delivered_at=timezone.now(), problem="")
 
@@ -105,9 +105,8 @@ def _send(delivery: Delivery) -> None:
         except OSError as error:
             raise webhooks.Undelivered(f"The mail server did not take it ({type(error).__name__}).") from None
         return
-    text = body["text"].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")  # Slack shows it, as markup
-    hook, content = unseal(subscription.webhook), json.dumps({**body, "text": text}).encode()
-    webhooks.post(hook["url"], hook["secret"], str(delivery.message_id), content, Installation.get().private_webhooks)
+    hook = unseal(subscription.webhook)
+    webhooks.post(hook["url"], body, hook["secret"], str(delivery.message_id))
 
 
 def forget_old() -> None:

@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 
 from accounts.access import found
 from accounts.fields import seal
-from accounts.models import Installation, Team, User, audit
+from accounts.models import Team, User, audit
 from accounts.people import can_email
 from notifications import webhooks
 from notifications.models import Subscription, Topic
@@ -36,7 +36,7 @@ def subscribe(
     made = Subscription(user=user, team=team, events=sorted(events), wait_minutes=wait_minutes, email=email)
     secret = webhooks.new_secret() if url else None
     if url:
-        made.host = (webhooks.checked(url, Installation.get().private_webhooks).hostname or "")[:255]
+        made.host = webhooks.checked_host(url, "url")[:255]
         made.webhook = seal({"url": url, "secret": secret})
     made.save()
     audit(user, "notification.create", made)

@@ -1,20 +1,24 @@
-"""Posts to an address that a member chose, so it must not be a way into the server's own network.
+"""The one sender of webhooks. Users choose the address, so it must not be a way into the server's own network.
 
 Signatures follow the Standard Webhooks specification, which has verifiers in most languages.
 """
 
 import base64
 import hmac
+import html
 import http.client
 import ipaddress
+import json
 import secrets
 import socket
 import ssl
 import threading
 import time
 from contextlib import suppress
-from urllib.parse import SplitResult, quote, urlsplit
+from typing import Any
+from urllib.parse import quote, urlsplit
 
+from accounts.models import Installation
 from skyfare import __version__
 from skyfare.errors import BadInput
 
@@ -39,34 +43,34 @@ def is_public(text: str) -> bool:
     return address.is_global and not address.is_multicast and address != AZURE_HOST
 
 
-def checked(url: str, allow_private: bool) -> SplitResult:
-    """What can be told without a lookup. The addresses behind a name are checked at each sending."""
+def checked_host(url: str, field: str) -> str:
+    """Refuses what can be told without a lookup. The addresses behind a name are checked at each sending."""
     try:
         parts = urlsplit(url)
         host, _port = (parts.hostname or "").encode("idna").decode(), parts.port
     except ValueError:
         host = ""
     if not host or parts.scheme not in ("http", "https") or parts.username or not url.isprintable() or " " in url:
-        raise BadInput("Give a URL that begins with https:// and holds no user name.", field="url")
+        raise BadInput("Give a URL that begins with https:// and holds no user name.", field=field)
     with suppress(ValueError):
-        if not allow_private and (host == "localhost" or not is_public(host)):
-            raise BadInput(f"{host} {PRIVATE}", field="url")
-    return parts
+        if not Installation.get().private_webhooks and (host == "localhost" or not is_public(host)):
+            raise BadInput(f"{host} {PRIVATE}", field=field)
+    return parts.hostname or ""
 
 
 def new_secret() -> str:
     return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
 
 
-def signature(secret: str, message_id: str, timestamp: int, body: bytes) -> str:
+def _signature(secret: str, message_id: str, timestamp: int, body: bytes) -> str:
     key = base64.b64decode(secret.removeprefix("whsec_"))
     return "v1," + base64.b64encode(hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")).decode()
 
 
-def _connect(host: str, port: int, allow_private: bool) -> socket.socket:
+def _connect(host: str, port: int) -> socket.socket:
     """To an address that was checked: a second lookup could give another."""
     addresses = [str(found[4][0]) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-    if not allow_private and not all(map(is_public, addresses)):
+    if not all(map(is_public, addresses)) and not Installation.get().private_webhooks:
         raise Undelivered(f"{host} {PRIVATE}")
     *others, last = addresses[:4]
     for address in others:
@@ -80,22 +84,21 @@ def _hang_up(line: socket.socket) -> None:
         line.shutdown(socket.SHUT_RDWR)
 
 
-def post(url: str, secret: str, message_id: str, body: bytes, allow_private: bool) -> None:
-    """Follows no redirect, uses no proxy and reads no reply but its status."""
+def post(url: str, message: dict[str, Any], secret: str = "", message_id: str = "") -> None:
+    """Follows no redirect, uses no proxy and reads no reply but its status. With a secret, the message is signed."""
     parts, now = urlsplit(url), int(time.time())
+    text = html.escape(message["text"], quote=False)  # Slack shows it, as markup
+    body = json.dumps({**message, "text": text}).encode()
     host, secure = parts.hostname or "", parts.scheme == "https"
     port = parts.port or (443 if secure else 80)
     target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), "%/?=&:@!$'()*+,;")
-    headers = {
-        "Content-Type": "application/json",
-        "User-Agent": f"skyfare/{__version__}",
-        "webhook-id": message_id,
-        "webhook-timestamp": str(now),
-        "webhook-signature": signature(secret, message_id, now, body),
-    }
+    headers = {"Content-Type": "application/json", "User-Agent": f"skyfare/{__version__}"}
+    if secret:
+        signed = _signature(secret, message_id, now, body)
+        headers |= {"webhook-id": message_id, "webhook-timestamp": str(now), "webhook-signature": signed}
     client = (http.client.HTTPSConnection if secure else http.client.HTTPConnection)(host, port)
     try:
-        with _connect(host, port, allow_private) as line, line.dup() as same_line:
+        with _connect(host, port) as line, line.dup() as same_line:
             deadline = threading.Timer(SECONDS, _hang_up, [same_line])  # a reply could drip for ever
             deadline.start()
             try:

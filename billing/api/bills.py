@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from accounts.access import require_admin, signed_in
 from accounts.api.base import page_of, paged, valid
-from billing import fetching, forms, imports, invoices, ledger, reconciliation, sandbox
+from billing import fetching, forms, imports, invoices, ledger, lines, reconciliation, sandbox, summaries
 from billing.api import shapes
 from billing.models import Bill, Export, Import
 from providers.registry import require_sandbox
@@ -24,7 +24,7 @@ MOST_LEAKS, MOST_RUNS = 500, 100
 def bill_list(request: Request) -> Response:
     """The current bills with their terms, the latest period first."""
     reconciliation.require_reader(signed_in(request))
-    return page_of(request, ledger.current_bills(), imports.bill_json, *Bill._meta.ordering or ())
+    return page_of(request, ledger.current_bills(), summaries.bill_json, *Bill._meta.ordering or ())
 
 
 @extend_schema(responses=dict)
@@ -34,7 +34,7 @@ def totals(request: Request) -> Response:
     reconciliation.require_reader(signed_in(request))
     bills = list(ledger.current_bills())
     paid = [bill for bill in bills if not bill.amortized]
-    return Response({"rows": sum(bill.rows for bill in bills), "totals": imports.totals(paid)})
+    return Response({"rows": sum(bill.rows for bill in bills), "totals": summaries.totals(paid)})
 
 
 def _export_json(export: Export) -> dict[str, Any]:
@@ -55,19 +55,19 @@ def bill_detail(request: Request, pk: int) -> Response:
     if request.method == "DELETE":
         ledger.remove(signed_in(request), bill)
         return Response(status=204)
-    return Response(imports.bill_json(bill))
+    return Response(summaries.bill_json(bill))
 
 
 @paged
 @extend_schema(
-    parameters=[OpenApiParameter("term", location="path", enum=list(reconciliation.TERMS))],
+    parameters=[OpenApiParameter("term", location="path", enum=list(lines.TERMS))],
     responses=shapes.BillLineJson(many=True),
 )
 @api_view(["GET"])
 def term_lines(request: Request, pk: int, term: str) -> Response:
     """The lines behind one term of a bill, the largest first."""
-    lines = reconciliation.term_lines(reconciliation.find_bill(signed_in(request), pk), term)
-    return page_of(request, lines, reconciliation.line_json, *lines.query.order_by)
+    found = lines.of_term(reconciliation.find_bill(signed_in(request), pk), term)
+    return page_of(request, found, lines.as_json, *found.query.order_by)
 
 
 @extend_schema(responses={(200, "application/octet-stream"): bytes})
@@ -77,8 +77,8 @@ def bill_lines(request: Request, pk: int) -> HttpResponseBase:
     bill = reconciliation.find_bill(signed_in(request), pk)
     if not bill.delivery or not bill.delivery.folder:
         raise NotFound("This bill was entered or has been replaced, so it has no lines.")
-    lines = store_named(bill.delivery.store).open(bill.delivery.lines_key)
-    return FileResponse(lines, as_attachment=True, filename=f"bill-{pk}.parquet")
+    file = store_named(bill.delivery.store).open(bill.delivery.lines_key)
+    return FileResponse(file, as_attachment=True, filename=f"bill-{pk}.parquet")
 
 
 @extend_schema(request={"multipart/form-data": forms.Upload}, responses={202: dict})
@@ -87,7 +87,7 @@ def import_list(request: Request) -> Response:
     """Queue the files of one delivery. Ask for the import until its state is `done` or `failed`."""
     require_admin(signed_in(request), "import a bill")
     delivery = imports.upload(signed_in(request), valid(forms.Upload, request.data))
-    return Response(imports.import_json(delivery), 202)
+    return Response(summaries.import_json(delivery), 202)
 
 
 @extend_schema(responses=dict)
@@ -97,7 +97,7 @@ def import_detail(request: Request, pk: int) -> Response:
     reconciliation.require_reader(signed_in(request))
     if not (delivery := Import.objects.filter(pk=pk).first()):
         raise NotFound(f"There is no import {pk}.")
-    return Response(imports.import_json(delivery))
+    return Response(summaries.import_json(delivery))
 
 
 @extend_schema(request=forms.NewInvoice, responses={201: dict})
@@ -106,7 +106,7 @@ def enter_invoice(request: Request) -> Response:
     """Enter a Lambda invoice, which is shared out among runs by minutes times rate."""
     asked = valid(forms.NewInvoice, request.data)
     account = asked.pop("account")
-    return Response(imports.summary([invoices.enter(signed_in(request), invoices.Invoice(**asked), account)]), 201)
+    return Response(summaries.summary([invoices.enter(signed_in(request), invoices.Invoice(**asked), account)]), 201)
 
 
 @paged
@@ -128,9 +128,9 @@ def export_list(request: Request) -> Response:
 def flags(request: Request) -> Response:
     """The largest possible leaks, and the runs whose bill is furthest from what accrued."""
     user = signed_in(request)
-    leaks = reconciliation.leaks()[:MOST_LEAKS] if user.sees_all_teams else []
+    leaks = lines.leaks()[:MOST_LEAKS] if user.sees_all_teams else []
     runs = [variance.as_json() for variance in reconciliation.variances(user)[:MOST_RUNS]]
-    return Response({"leaks": list(map(reconciliation.line_json, leaks)), "runs": runs})
+    return Response({"leaks": list(map(lines.as_json, leaks)), "runs": runs})
 
 
 @extend_schema(request=None, responses=dict)
@@ -143,4 +143,4 @@ def issue_sandbox_bills(request: Request) -> Response:
         return Response(Unavailable("Sandbox machines are being removed.").as_json(), 503, headers={"Retry-After": "1"})
     sandbox.issue(close=True)
     latest = Import.objects.filter(simulated=True).order_by("pk").last()
-    return Response({"import": latest and imports.import_json(latest)})
+    return Response({"import": latest and summaries.import_json(latest)})

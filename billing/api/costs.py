@@ -1,6 +1,4 @@
-from collections.abc import Iterator
-
-from django.http import HttpResponseBase, StreamingHttpResponse
+from django.http import HttpResponseBase
 from drf_spectacular.utils import extend_schema
 from rest_framework.decorators import api_view
 from rest_framework.request import Request
@@ -9,6 +7,7 @@ from rest_framework.response import Response
 from accounts.access import signed_in
 from accounts.api.base import valid
 from billing import exports, forms, reconciliation, reports
+from billing.labels import relabel
 from jobs import runs
 
 
@@ -19,17 +18,12 @@ def costs(request: Request) -> HttpResponseBase:
     asked = valid(forms.CostQuery, request.query_params)
     scope, by = forms.scope_of(signed_in(request), asked), asked["by"].split(",")
     if asked.get("export") == "focus":
-        return _download("skyfare-focus.csv", exports.focus_csv(scope))
+        return exports.download("skyfare-focus.csv", exports.focus_csv(scope))
     rows = reports.report(scope, *by, convert=asked["convert"])
     if asked.get("export") == "csv":
-        return _download("skyfare-costs.csv", exports.report_csv(rows, by))
+        return exports.download("skyfare-costs.csv", exports.report_csv(rows, by))
     totals = [row.as_json() for row in reports.totals(rows)]
     return Response({"by": by, "rows": [row.as_json() for row in rows], "totals": totals})
-
-
-def _download(name: str, text: Iterator[str]) -> HttpResponseBase:
-    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
 
 
 @extend_schema(responses=dict)
@@ -41,8 +35,8 @@ def run_bill(request: Request, name: str) -> Response:
 
 @extend_schema(request=forms.Labels, responses=dict)
 @api_view(["POST"])
-def relabel(request: Request, name: str) -> Response:
+def relabel_run(request: Request, name: str) -> Response:
     """Move a run and its cost to another team, experiment or model family."""
     user = signed_in(request)
-    reports.relabel(user, runs.find(user, name), valid(forms.Labels, request.data))
+    relabel(user, runs.find(user, name), valid(forms.Labels, request.data))
     return Response(runs.describe([runs.find(user, name)])[0])

@@ -150,8 +150,8 @@ class Bucket(models.TextChoices):
     ROUNDING = "rounding"
 
 
-class Charge(models.Model):
-    """A bill's lines for one resource, day and item, summed."""
+class Line(models.Model):
+    """Some of a bill's lines for one resource and item, summed."""
 
     class Basis(models.TextChoices):
         """Why a charge is a run's."""
@@ -161,15 +161,9 @@ class Charge(models.Model):
         ALLOCATED = "allocated"
         SPREAD = "spread"
 
-    bill = models.ForeignKey(Bill, models.CASCADE, related_name="charges", db_index=False)
-    bucket = models.CharField(max_length=8, choices=Bucket)
-    record = models.ForeignKey(CostRecord, models.PROTECT, null=True, related_name="charges", db_index=False)
     basis = models.CharField(max_length=9, choices=Basis, blank=True)
-    day = models.DateField()
-    until = models.DateTimeField()  # the end of its latest line
     resource = models.CharField(max_length=500, blank=True)
     tag = models.CharField(max_length=100, blank=True)
-    invoice = models.CharField(max_length=200, blank=True)
     kind = models.CharField(max_length=12)
     service = models.CharField(max_length=200, blank=True)
     item = models.CharField(max_length=200, blank=True)
@@ -178,7 +172,33 @@ class Charge(models.Model):
     credits = MoneyField(default=0)  # credits and discounts that `billed` is already net of
 
     class Meta:
-        indexes = [models.Index(fields=["bill", "bucket"]), models.Index(fields=["record", "day"])]
+        abstract = True
+
+
+class Charge(Line):
+    """Those of one day."""
+
+    bill = models.ForeignKey(Bill, models.CASCADE, related_name="charges", db_index=False)
+    bucket = models.CharField(max_length=8, choices=Bucket)
+    record = models.ForeignKey(CostRecord, models.PROTECT, null=True, related_name="charges", db_index=False)
+    day = models.DateField()
+    until = models.DateTimeField()  # the end of its latest line
+    invoice = models.CharField(max_length=200, blank=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["bill", "bucket", "day"]), models.Index(fields=["record", "day"])]
+
+
+class RunLine(Line):
+    """Those of all days, for a run. A bill's are stored largest first, so that a page of them ranks nothing."""
+
+    bill = models.ForeignKey(Bill, models.CASCADE, related_name="run_lines", db_index=False)
+    record = models.ForeignKey(CostRecord, models.PROTECT, related_name="+", db_index=False)
+    first_day = models.DateField()
+    last_day = models.DateField()
+
+    class Meta:
+        indexes = [models.Index(fields=["bill", "id"])]
 
 
 class Restatement(models.Model):

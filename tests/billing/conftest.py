@@ -6,13 +6,14 @@ from decimal import Decimal
 import pytest
 
 from accounts.models import Role, Team, User
-from billing import importer, imports, records
+from billing import importer, imports, run_costs, summaries
 from billing.formats import Options
 from billing.models import CostRecord
 from jobs import extensions
 from jobs.models import Attempt, Phase, Run, State
 from pricing.models import Offer, Sighting
 from providers.models import CloudAccount
+from tests.notifications.receiver import hook  # noqa: F401
 
 JUNE_3 = datetime(2026, 6, 3, 1, tzinfo=UTC)
 
@@ -64,10 +65,10 @@ class Books:
         delivery = imports.submit(opened, Options(**options))
         importer.read_queue()
         delivery.refresh_from_db()
-        return imports.import_json(delivery)
+        return summaries.import_json(delivery)
 
     def cost(self, run):
-        return records.cost_json(list(CostRecord.objects.filter(attempt__run=run)), run.ended)
+        return run_costs.cost_json(list(CostRecord.objects.filter(attempt__run=run)), run.ended)
 
 
 @pytest.fixture

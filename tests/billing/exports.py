@@ -3,6 +3,10 @@
 import csv
 import io
 import json
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from billing.formats import Options
 from billing.formats.scan import scan
@@ -82,3 +86,18 @@ def charges(result):
     return [
         dict(zip(batch, row, strict=True)) for batch in result.charges() for row in zip(*batch.values(), strict=True)
     ]
+
+
+def parquet(rows, **columns):
+    data = pa.Table.from_pylist(rows)
+    for name, column in columns.items():
+        data = data.drop_columns([name] if name in data.schema.names else []).append_column(name, column)
+    pq.write_table(data, sink := io.BytesIO())
+    return sink.getvalue()
+
+
+def zipped(members):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return sink.getvalue()

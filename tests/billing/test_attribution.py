@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from accounts.models import Installation
-from billing import invoices, ledger, reconciliation
+from billing import invoices, ledger, lines, reconciliation
 from billing.models import BillingSettings, SpreadRule
 from skyfare.errors import BadInput
 from tests.billing.conftest import JUNE_3
@@ -19,7 +19,7 @@ def terms(done):
 def test_every_line_lands_in_one_term(books):
     ours = Installation.get().tag
     first, second = books.attempt(None, "i-1", "vol-1"), books.attempt()
-    lines = [
+    rows = [
         cur("9", "arn:aws:ec2:us-east-1:1:instance/i-1", attempt=second.key),  # the id outranks the tag
         cur("0.5", "vol-1"),
         cur("2", "eni-9", attempt=second.key, installation=ours),
@@ -30,15 +30,15 @@ def test_every_line_lands_in_one_term(books):
         cur("6", "i-other-installation", attempt="key-x", installation="elsewhere"),
         cur("7", "i-forgotten", attempt="key-x", installation=ours),
     ]
-    done = books.deliver(table(lines))
+    done = books.deliver(table(rows))
     assert terms(done) == {
         "runs": 11.5, "shared": -1, "not_ours": 53, "rounding": Decimal("4e-7"), "total": Decimal("63.5000004"),
     }  # fmt: skip
     assert (books.cost(first.run)["billed"], books.cost(second.run)["billed"]) == ("9.50", "2.00")
-    assert [(line["resource"], line["billed_sum"]) for line in reconciliation.leaks()] == [("i-forgotten", 7)]
+    assert [(line["resource"], line["billed_sum"]) for line in lines.leaks()] == [("i-forgotten", 7)]
     bill = ledger.current_bills().get()
     for term in ("runs", "shared", "not-ours"):
-        drilled = sum(line["billed_sum"] for line in reconciliation.term_lines(bill, term))
+        drilled = sum(line["billed_sum"] for line in lines.of_term(bill, term))
         assert drilled == terms(done)[term.replace("-", "_")]
 
 
@@ -86,6 +86,9 @@ def test_a_rule_spreads_a_shared_charge_and_can_be_taken_back(books, among, shar
     bill = ledger.current_bills().get()
     assert [books.cost(run)["billed"] for run in runs] == shares
     assert (bill.shared, bill.rounding, bill.charges.get(bucket="shared", basis="").billed) == (Decimal(left), 0, 1)
+    assert [(line["run"], line["basis"]) for line in lines.of_term(bill, "runs")] == [
+        (run.name, basis) for basis in ("id", "spread") for run in reversed(runs)
+    ]
     rule.delete()
     ledger.respread()
     assert [books.cost(run)["billed"] for run in runs] == ["10.00", "20.00"]

@@ -1,20 +1,19 @@
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import pytest
 import time_machine
 
 from accounts.models import AuditEntry
-from billing import budgets, enforcement
+from billing import alerts, budgets, enforcement
 from billing.models import Alert, Budget
 from jobs.models import Kind, Run, State
 from pricing.models import Offer
 from skyfare.errors import BadInput, Refused
 from tests.billing.conftest import JUNE_3
 from tests.billing.exports import cur, table
+from tests.notifications.receiver import allow_private
 
 NOW = datetime(2026, 6, 6, tzinfo=UTC)  # 25 days are left
 
@@ -23,21 +22,6 @@ NOW = datetime(2026, 6, 6, tzinfo=UTC)  # 25 days are left
 def clock():
     with time_machine.travel(NOW, tick=False) as traveller:
         yield traveller
-
-
-@pytest.fixture
-def webhook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(server.status)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}/secret"
-        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def set_budget(books, team="vision", **changes):
@@ -121,33 +105,50 @@ def test_a_cluster_is_switched_off_with_its_disks_kept_and_needs_room_to_start(b
         budgets.admit(run, Decimal(6))
 
 
-def test_each_alert_goes_out_once_and_a_failed_channel_is_tried_again(books, webhook, mailoutbox, settings, clock):
+def test_each_alert_goes_out_once_and_a_failed_channel_is_tried_again(books, hook, mailoutbox, settings, clock):
     settings.EMAIL_HOST = "the test backend"
     books.attempt(books.run("<a&b>"), hours=9)
-    set_budget(books, "<a&b>", monthly=100, emails="a@example.com, b@example.com", webhook=webhook.url)
+    set_budget(books, "<a&b>", monthly=100, emails="a@example.com, b@example.com", webhook=hook.url)
 
     def tick():
         enforcement.watch()
-        enforcement.deliver()
-        clock.shift(enforcement.RETRY_AFTER)
+        alerts.deliver()
+        clock.shift(alerts.RETRY_AFTER)
 
-    webhook.status = 500
+    hook.status = 500
     tick()
-    assert Alert.objects.get().problem == "The webhook answered HTTP 500."
-    webhook.status = 200
+    assert Alert.objects.get().problem == "localhost answered HTTP 500."
+    hook.status = 200
     tick()
     tick()
     assert [mail.to for mail in mailoutbox] == [["a@example.com", "b@example.com"]]
     text = "The budget for team &lt;a&amp;b&gt; is 90% used: $90.00 of $100.00 ($0.00 billed, $90.00 accrued)."
-    assert webhook.posts == [{"text": text}] * 2
+    assert [json.loads(body) for _, _, body in hook.got] == [{"text": text}] * 2
     books.attempt(books.run("<a&b>"))
     tick()
     assert "is used up" in mailoutbox[-1].body
-    assert "secret" not in str([*Budget.objects.values(), *AuditEntry.objects.values()])
+    assert "key=private" not in str([*Budget.objects.values(), *AuditEntry.objects.values()])
+
+
+def test_a_budgets_webhook_reaches_no_private_address_unless_those_are_allowed(books, hook):
+    books.attempt(hours=9)
+    set_budget(books, monthly=10, webhook=hook.url)
+    allow_private(False)
+    with pytest.raises(BadInput, match="private, loopback or link-local"):
+        set_budget(books, webhook=hook.url)
+    enforcement.watch()
+    alerts.deliver()
+    assert not hook.got and "private, loopback or link-local" in Alert.objects.get().problem
 
 
 @pytest.mark.parametrize(
-    ("changes", "field"), [({}, "monthly"), ({"hourly": 1, "emails": "x"}, "emails"), ({"webhook": "x"}, "webhook")]
+    ("changes", "field"),
+    [
+        ({}, "monthly"),
+        ({"hourly": 1, "emails": "x"}, "emails"),
+        ({"webhook": "x"}, "webhook"),
+        ({"webhook": "http://["}, "webhook"),
+    ],
 )
 def test_a_bad_budget_names_its_field(books, changes, field):
     with pytest.raises(BadInput) as refusal:

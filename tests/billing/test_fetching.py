@@ -12,7 +12,7 @@ from tests.billing import standins
 from tests.billing.exports import gcp
 
 
-def test_a_schedule_fetches_what_is_new_and_closes_what_is_old(books):
+def test_a_schedule_fetches_what_is_new_and_closes_what_is_old(books, settings):
     run = books.attempt(None, "7", cloud="gcp").run
     rows = standins.BigQuery([gcp(9, "projects/p/instances/7", export_time="2026-06-04 00:00Z")])
     with standins.serving(rows) as endpoint, time_machine.travel(datetime(2026, 6, 5, tzinfo=UTC)) as clock:
@@ -41,3 +41,12 @@ def test_a_schedule_fetches_what_is_new_and_closes_what_is_old(books):
         rows.append(gcp("?", export_time="2026-06-06 00:00Z"))
         assert after(hours=7) == ("10.00", "final", 3)
         assert "row 3: '?' is not an amount" in Export.objects.get().trouble()
+
+        rows[-1]["cost"] = 0
+        fetching.connect(books.admin, "gcp", "p.d.export", "renamed")
+        assert after() == ("10.00", "final", 4), "the bill under the old source counts too"
+
+        rows.append(gcp(1, export_time="2026-06-07 00:00Z"))
+        settings.MIN_FREE_MB = 10**12
+        assert after(hours=7) == ("10.00", "final", 4)
+        assert "disk is nearly full" in Export.objects.get().trouble()

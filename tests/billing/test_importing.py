@@ -1,6 +1,9 @@
+import io
 import json
+from contextlib import nullcontext
 from datetime import timedelta
 from decimal import Decimal, localcontext
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -9,15 +12,16 @@ from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from billing import attribution, importer, imports, ledger, reports
-from billing.models import Bill, BillingSettings, Charge, Import, Restatement
+from billing import attribution, importer, imports, ledger, reports, summaries, tasks
+from billing.formats import Options
+from billing.models import Bill, BillingSettings, Charge, Import, Restatement, RunLine
 from providers.stores import default_store
 from tests import needs
 from tests.billing.exports import cur, gcp, json_lines, table
 
 
 def stored():
-    return {total["currency"]: Decimal(total["total"]) for total in imports.totals(ledger.current_bills())}
+    return {total["currency"]: Decimal(total["total"]) for total in summaries.totals(ledger.current_bills())}
 
 
 def test_every_published_file_imports_to_its_total_and_its_terms_add_up(books):
@@ -53,7 +57,7 @@ def test_a_new_delivery_replaces_its_period_and_leaves_a_trace(books):
     assert list(Restatement.objects.values_list("old", "new")) == [(9, 8), (5, None)]
     assert "from 9.00 to 8.00 USD: later.csv was imported" in kept.events.get().reason
     assert "which came to 14.00 USD" in done["notes"][0]
-    assert not Charge.objects.exclude(bill__state="current").exists()
+    assert not any(model.objects.exclude(bill__state="current").exists() for model in (Charge, RunLine))
 
 
 def test_lines_are_kept_only_while_their_bill_is_current(books):
@@ -93,6 +97,17 @@ def test_a_refused_or_broken_import_leaves_the_earlier_one_whole(books, monkeypa
     assert (stored(), books.cost(run)["billed"], Bill.objects.count()) == ({"USD": 9}, "9.00", 1)
 
 
+def test_a_delivery_that_breaks_off_leaves_none_of_its_parts(books, settings, tmp_path):
+    def parts():
+        yield "a.csv", io.BytesIO(b"a")
+        raise OSError("the disk is full")
+
+    settings.HOME = tmp_path
+    with pytest.raises(OSError, match="full"):
+        imports.submit(parts(), Options())
+    assert not list(default_store().keys("bills"))
+
+
 def test_an_import_that_was_cut_off_is_read_again(books, monkeypatch):
     stage = attribution.stage
 
@@ -113,6 +128,21 @@ def test_an_importer_that_lost_its_lease_makes_nothing_current(books, monkeypatc
     monkeypatch.setattr(ledger, "balance", lambda bill: BillingSettings.objects.update(**taken))
     assert books.deliver(table([cur("4")]))["state"] == "reading"
     assert stored() == {}
+
+
+def test_an_importer_that_is_slow_to_start_is_not_joined_by_another(db, monkeypatch):
+    started = []
+
+    def start(command, **_):
+        started.append(command)
+        if len(started) < 3:
+            tasks.read_imports()  # the next message, before the first importer holds the lease
+        return nullcontext(SimpleNamespace(wait=lambda: 1))
+
+    monkeypatch.setattr(tasks.subprocess, "Popen", start)
+    Import.objects.create(names=["bill.csv"])
+    tasks.read_imports()
+    assert len(started) == 1
 
 
 def test_exports_of_different_parts_of_an_account_can_be_kept_apart(books):

@@ -3,7 +3,7 @@ import io
 import pytest
 
 from accounts.models import Role, User
-from billing import importer, ledger
+from billing import importer, ledger, views
 from billing.models import Import
 from tests.billing.exports import cur, table
 
@@ -37,6 +37,18 @@ def test_an_upload_shows_its_progress_and_then_each_term(books, client):
     assert "i-&lt;gone&gt;" in client.get(bill.get_absolute_url(), {"term": "leaks"}).text
     overview = client.get("/bills/").text
     assert "possible leak" in overview and f"{run.name}: billed $14.00 where $10.00 accrued" in overview
+
+
+def test_a_bills_lines_are_summed_over_their_days_and_paged_largest_first(books, client, monkeypatch):
+    monkeypatch.setattr(views, "LINES", 1)
+    small, large = books.attempt(None, "i-1").run, books.attempt(None, "i-2").run
+    books.deliver(table([cur("5", "i-1"), cur("3", "i-2"), cur("4", "i-2", day="2026-06-05")]))
+    client.force_login(books.admin)
+    pages = [client.get(ledger.current_bills().get().get_absolute_url(), {"page": n}).context for n in ("x", 2)]
+    shown = [
+        (line["run"], line["billed"], line["last_day"], page["next_page"]) for page in pages for line in page["lines"]
+    ]
+    assert shown == [(large.name, "7.00", "2026-06-05", 2), (small.name, "5.00", "2026-06-03", False)]
 
 
 def test_an_invoice_is_entered_on_a_page(books, client):

@@ -10,6 +10,7 @@ import pytest
 
 from accounts.models import AuditEntry, User
 from billing import exports, ledger, reports
+from billing.labels import relabel
 from billing.models import ExchangeRate, SpreadRule
 from billing.reports import Scope
 from jobs.models import State
@@ -92,10 +93,10 @@ def test_saving_loss_and_idleness(books):
 def test_relabelling_moves_the_cost_and_is_audited(books):
     run = books.attempt(books.run(experiment="typo")).run
     with pytest.raises(Forbidden):
-        reports.relabel(User.objects.create(username="outsider"), run, {"experiment": "mine"})
+        relabel(User.objects.create(username="outsider"), run, {"experiment": "mine"})
     with pytest.raises(Forbidden):
-        reports.relabel(run.team.members.create(username="member"), run, {"team": "speech"})
-    reports.relabel(books.admin, run, {"team": "speech", "experiment": "sweep"})
+        relabel(run.team.members.create(username="member"), run, {"team": "speech"})
+    relabel(books.admin, run, {"team": "speech", "experiment": "sweep"})
     assert [row.keys for row in reports.report(Scope(), "team", "experiment")] == [("speech", "sweep")]
     assert AuditEntry.objects.get(action="run.relabel").detail["experiment"] == {"old": "typo", "new": "sweep"}
 

@@ -1,46 +1,19 @@
 import base64
 import hmac
 import json
-import threading
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import time_machine
 from django.db import transaction
 from django.utils import timezone
 
-from accounts.models import Installation
 from jobs.models import Run, State
 from jobs.states import locked, move
 from notifications import outbox, webhooks
 from notifications.models import Delivery
 from tests.cast import post
-
-
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.got.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
-        self.send_response(self.server.status)
-        self.send_header("Location", "/moved")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-def allow_private(allowed):
-    Installation.objects.update_or_create(pk=1, defaults={"private_webhooks": allowed})
-
-
-@pytest.fixture
-def hook(db):
-    allow_private(True)
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.got, server.status, server.url = [], 200, f"http://localhost:{server.server_port}/hook?key=private"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.shutdown()
+from tests.notifications.receiver import allow_private
 
 
 @pytest.fixture
@@ -90,6 +63,18 @@ def test_a_failed_message_is_retried_under_one_id_and_at_last_given_up(cast, run
         send(day * 1440)
     assert len(hook.got) == 7 and len({headers["webhook-id"] for _, headers, _ in hook.got}) == 1
     assert "given up" in (page := cast.member.get("/notifications/").text) and "Redirects are not followed" in page
+
+
+def test_a_failing_receiver_with_a_backlog_lets_the_others_have_their_turn(cast, run, hook):
+    post(cast.member, "notifications/", {"url": hook.url, "events": ["run.state_changed"]})
+    hook.status = 500
+    change(run, State.WAITING)
+    change(run, State.FAILED)
+    send()
+    assert len(hook.got) == 1 and not outbox.due().exists()
+    hook.status = 200
+    send(2)
+    assert [json.loads(body)["data"]["state"] for _, _, body in hook.got[1:]] == ["waiting", "failed"]
 
 
 def test_a_private_address_is_refused_when_it_is_added_and_again_when_it_is_sent_to(cast, run, hook):

@@ -1,5 +1,6 @@
 """Mutates real samples and feeds them to each parser. Prints how many each read and refused; anything else raises."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -25,30 +26,13 @@ from skyfare import trees  # noqa: E402
 from skyfare.errors import BadInput  # noqa: E402
 from skyfare.spec import reader, review, units  # noqa: E402
 from skyfare.spec.files import TaskFile  # noqa: E402
-from tests.billing.exports import write  # noqa: E402
+from tests.billing.exports import gcp, json_lines, parquet, write, zipped  # noqa: E402
 from tests.servers import HEADER, THREE_CLOUDS  # noqa: E402
 
 data, scratch = map(Path, sys.argv[1:])
 SCALE = int(os.environ.get("SKYFARE_TEST_FUZZ_EXAMPLES", 8))
 CPU_SECONDS, MEMORY = 10, 2**30
-PIECES = [
-    b"",
-    b"\0",
-    b"\xff",
-    b"\n",
-    b"\r",
-    b'"',
-    b",",
-    b": ",
-    b"[",
-    b"{",
-    b"-",
-    b"*a",
-    b"../",
-    b"1e999",
-    b"9" * 40,
-    b"null",
-]
+PIECES = [b"", *b'\0|\xff|\n|\r|"|,|: |[|{|-|*a|../|1e999|null'.split(b"|"), b"9" * 40]
 chance = random.Random(0)
 
 
@@ -91,6 +75,10 @@ sha = hashlib.sha256(b"x").hexdigest()
 files = [{"path": "a/b", "size": 1, "chunks": [sha]}, {"path": "up", "link": ".."}, {"path": "c", "folder": True}]
 part = json.dumps({"sequence": 1, "files": files, "deleted": ["d"], "chunks": {sha: "key"}}).encode()
 bills = [b"".join(path.open("rb").readlines()[:4]) for path in sorted(data.glob("billing/*/*.csv"))]
+rows = [gcp(1.5, "7", credits=[-1], labels=[{"key": "skyfare-attempt", "value": "a"}]), gcp(2.0)]
+listing = {"blobs": [{"blobName": "x/bill.csv"}], "dataRowCount": 3, "exportConfig": {"type": "ActualCost"}}
+other_bills = [json_lines(rows).encode(), json.dumps(rows).encode(), parquet(rows), gzip.compress(bills[0], mtime=0)]
+other_bills += [zipped({"bill.csv": bills[0]}), json.dumps(listing).encode(), b'{"reportKeys": []}']
 PARSERS = [
     ("task", task, [path.read_bytes() for path in sorted(data.glob("tasks/*.yaml"))], BadInput, 30),
     ("units", unit, [b"1h30m", b"32GB+", b"4+", b"2027-01-31T18:00Z"], ValueError, 200),
@@ -102,6 +90,7 @@ PARSERS = [
         100,
     ),
     ("bill", bill, bills, BillError, 10),
+    ("other-bill", bill, other_bills, BillError, 10),
     ("manifest", manifest, [part], (ValidationError, trees.Damaged, OSError), 30),
     ("message", Part.model_validate_json, [part], ValidationError, 100),
 ]

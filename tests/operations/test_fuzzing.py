@@ -19,7 +19,7 @@ def test_every_parser_gives_a_value_or_a_plain_error_within_its_cap(tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     counts = [line.split() for line in done.stdout.splitlines()]
-    assert len(counts) == 6 and all(int(read) and int(refused) for _, read, refused in counts), counts
+    assert len(counts) == 7 and all(int(read) and int(refused) for _, read, refused in counts), counts
 
 
 def test_schemathesis_finds_no_500(new_server, tmp_path):

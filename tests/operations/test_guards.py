@@ -1,8 +1,10 @@
 """What a member, a node and a careless script cannot do."""
 
 import json
+import socket
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +20,7 @@ from providers.models import CloudAccount
 from providers.registry import sandbox_account
 from skyfare.errors import BadInput, Forbidden
 from skyfare.spec import Task
+from web.submit import folders
 
 pytestmark = pytest.mark.django_db
 TASK = {"run": "true", "resources": {"gpus": "T4"}}
@@ -87,6 +90,15 @@ def test_the_server_reads_none_of_its_own_files_for_a_task(post, part):
     assert (reply.status_code, "nothing was uploaded" in reply.json()["error"]["message"]) == (400, True)
 
 
+def test_the_server_does_not_call_a_tasks_repository(post):
+    with socket.create_server(("127.0.0.1", 0)) as repository:
+        workdir = {"url": f"https://127.0.0.1:{repository.getsockname()[1]}/repo.git"}
+        assert post({"task": {**TASK, "workdir": workdir}}).status_code == 201
+        repository.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            repository.accept()
+
+
 def test_a_nodes_token_opens_its_own_attempt_and_nothing_else(client, member):
     ours, theirs = (submit(member, Submission(Task(**TASK, secrets={"S": word}))).attempts.get() for word in "ab")
     ours.token_digest = digest("node_ours")
@@ -130,6 +142,31 @@ def test_a_nearly_full_disk_and_a_runaway_loop_get_no_new_runs(post, settings):
         == "disk_full"
     )
     assert Run.objects.count() == 2
+
+
+def test_a_nearly_full_disk_gets_no_folder_from_a_browser_and_no_bill(client, settings):
+    client.force_login(User.objects.create_superuser("admin"))
+    settings.MIN_FREE_MB = 10**12
+    listing = json.dumps({"files": [{"path": "a", "size": 1}]})
+    replies = [
+        client.post("/runs/new/folder/", {"listing": listing, "content": SimpleUploadedFile("blob", b"x")}),
+        client.post("/api/v1/bills/imports/", {"files": SimpleUploadedFile("bill.csv", b"x")}),
+    ]
+    assert [reply.json()["error"]["code"] for reply in replies] == ["disk_full"] * 2
+    assert "nearly full" in client.post("/bills/upload/", {"files": SimpleUploadedFile("bill.csv", b"x")}).text
+
+
+def test_a_strangers_files_are_not_kept(client):
+    reply = client.post("/sign-in/", {"username": "someone", "file": SimpleUploadedFile("large", bytes(2**22))})
+    assert (reply.wsgi_request.POST["username"], dict(reply.wsgi_request.FILES)) == ("someone", {})
+
+
+def test_ignore_rules_that_would_match_for_ever_are_refused(client, member, monkeypatch):
+    monkeypatch.setattr(folders, "MATCHING_SECONDS", 0.5)
+    client.force_login(member)
+    files = [{"path": ".gitignore", "size": 1, "rules": "*a" * 30 + "*b"}, {"path": "a" * 100, "size": 1}]
+    reply = client.post("/runs/new/folder/", {"listing": json.dumps({"files": files})})
+    assert (reply.status_code, "ignore rules" in reply.text) == (400, True)
 
 
 KEYS = "stage exit_code progress step sequence files deleted chunks path size link seconds text agent_id address ready"

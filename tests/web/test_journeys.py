@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shutil
 from decimal import Decimal
 
 import pytest
@@ -16,8 +17,9 @@ MARKUP = "<img src=x onerror=alert(1)><b>x</b>"
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(tmp_path_factory, _migrated):
     server = Server(tmp_path_factory.mktemp("home"))
+    shutil.copy(_migrated, server.home)
     try:
         server.start().json("sandbox", "demo")
         yield server

@@ -7,11 +7,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from billing import ledger, reports, rollup
+from billing.labels import relabel
 from billing.models import Bill, Bucket, SpreadRule, StaleDay
 from jobs.models import Run
 from tests.billing.conftest import JUNE_3
+from tests.billing.exports import cur, table
 from tests.cast import post
 from web.demo import history
+from web.spend import views
 
 JUNE = "/spend/?since=2026-06-01&until=2026-06-07"
 
@@ -28,6 +31,15 @@ def test_a_period_is_compared_with_the_one_before_and_rows_open_into_their_runs(
     rows = csv.DictReader(cast.manager.get(f"/spend/{second.link}&export=run").getvalue().decode().splitlines())
     assert [row["run"] for row in rows] == [unlabelled.name]
     assert "No spend in this period" in cast.outsider.get(JUNE).text
+
+
+def test_runs_are_paged_dearest_first_by_their_bill_where_there_is_one(cast, books, monkeypatch):
+    monkeypatch.setattr(views, "PAGE", 2)
+    cheap, middle, dear = (books.attempt(None, f"i-{hours}", hours=hours).run for hours in (9, 2, 1))
+    books.deliver(table([cur("5", "i-9"), cur("50", "i-1")]))
+    pages = [cast.manager.get(f"{JUNE}&by=run&page={page}").context for page in (1, 2)]
+    assert [[line.name for line in page["lines"]] for page in pages] == [[dear.name, middle.name], [cheap.name]]
+    assert [bool(page["next_page"]) for page in pages] == [True, False]
 
 
 def test_plotly_loads_only_with_a_chart(cast, books, market):
@@ -58,7 +70,7 @@ def test_summed_days_agree_with_the_rows_behind_them_whatever_changes(cast, book
     run, bill = Run.objects.earliest("pk"), Bill.objects.latest("rows")
     changes = [
         lambda: books.attempt(books.run(simulated=True), hours=30, start=run.created_at),
-        lambda: reports.relabel(cast.admin.user, run, {"team": "other", "experiment": "moved"}),
+        lambda: relabel(cast.admin.user, run, {"team": "other", "experiment": "moved"}),
         lambda: (SpreadRule.objects.create(kind="tax"), ledger.respread()),
         lambda: ledger.remove(cast.admin.user, bill),
     ]

@@ -1,7 +1,7 @@
 """Three months of simulated history, so that a newcomer sees full dashboards."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +12,8 @@ from django.utils import timezone
 from accounts.access import require_admin
 from accounts.fields import to_millionths
 from accounts.models import Team, User, audit
-from billing import imports, ledger, rollup
+from billing import ledger, rollup, summaries
+from billing.days import DAY, midnight, next_month
 from billing.models import USD, Bill, Bucket, Budget, Charge, DailyAccrual, Import
 from billing.money import exact_text
 from pricing import offers, polling
@@ -21,7 +22,7 @@ from providers.registry import any_cloud_connected, require_sandbox, sandbox_acc
 from providers.sandbox.bills import DISCOUNTS, TAX, TRANSFER
 from skyfare.errors import Refused, Unavailable
 from web.demo import story
-from web.demo.rows import DAY, Rows, drift
+from web.demo.rows import Rows, drift
 
 DEMO_OWNER = "the demo"  # no person's name has a space, and every other service's has brackets
 DAYS = 91
@@ -78,21 +79,21 @@ class _Books:
     def _charges(self, day: DailyAccrual) -> Iterator[Charge]:
         attempt = day.record.attempt
         provider, period = attempt.offer.provider, day.day.replace(day=1)
-        reach, next_month = self.today - DAYS_BEHIND[provider] * DAY, (period + 31 * DAY).replace(day=1)
+        reach, end = self.today - DAYS_BEHIND[provider] * DAY, next_month(period)
         if day.day >= reach:
             return
         if (provider, period) not in self.bills:
             self.bills[provider, period] = Bill.objects.create(
                 provider=provider, account="sandbox", source="demo", period=period, simulated=True, currency=USD,
-                delivery=self.delivery, format="Simulated", through=_midnight(min(reach, next_month)),
-                final=next_month + 7 * DAY <= self.today, exact_total="0",
+                delivery=self.delivery, format="Simulated", through=midnight(min(reach, end)),
+                final=end + 7 * DAY <= self.today, exact_total="0",
             )  # fmt: skip
         items = {f"{attempt.offer.instance_type} ({attempt.offer.market})": 1 - DISCOUNTS[provider]}
         for item, share in (items if provider == "lambda" else {**items, "Data transfer": TRANSFER}).items():
             amount = to_millionths(day.accrued * share)
             yield Charge(
                 bill=self.bills[provider, period], bucket=Bucket.RUN, record=day.record, basis=Charge.Basis.TAG,
-                day=day.day, until=_midnight(day.day + DAY), resource=f"sim-{attempt.key}", tag=attempt.key,
+                day=day.day, until=midnight(day.day + DAY), resource=f"sim-{attempt.key}", tag=attempt.key,
                 kind="usage", service="Compute", item=item, billed=amount, effective=amount,
             )  # fmt: skip
 
@@ -107,13 +108,9 @@ class _Books:
             ledger.balance(bill)
         ledger.make_current(list(self.bills.values()), "the demo was filled in")
         self.delivery.rows, self.delivery.progress = sum(bill.rows for bill in self.bills.values()), 1
-        self.delivery.result = imports.summary(list(self.bills.values())) | {"formats": ["Simulated"], "notes": []}
+        self.delivery.result = summaries.summary(list(self.bills.values())) | {"formats": ["Simulated"], "notes": []}
         self.delivery.save()
         return len(self.bills)
-
-
-def _midnight(day: date) -> datetime:
-    return datetime.combine(day, time(), UTC)
 
 
 def _add_budgets(teams: Sequence[Team]) -> None:

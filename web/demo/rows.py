@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +11,7 @@ from django.db.models import Model
 
 from accounts.fields import to_millionths
 from accounts.models import Team, User
+from billing.days import DAY, midnight
 from billing.models import CostRecord, CostStatus, DailyAccrual
 from jobs.models import (
     Attempt,
@@ -28,7 +29,6 @@ from jobs.models import (
 from pricing.models import ON_DEMAND, SPOT, Offer
 from web.demo.story import HOUR, Stay, Story
 
-DAY = timedelta(days=1)
 SAVE_EVERY = timedelta(minutes=45)
 STEPS_AN_HOUR = 1200
 ENDINGS: dict[str, tuple[str, int | None]] = {
@@ -95,7 +95,7 @@ class Rows:
         unsaved_since = stay.ended_at - (stay.ended_at - stay.running_at) % SAVE_EVERY
         at = stay.started_at
         while at < stay.ended_at:
-            until = min(stay.ended_at, datetime.combine(at.date() + DAY, time(), UTC))
+            until = min(stay.ended_at, midnight(at.date() + DAY))
             day = DailyAccrual(record=record, day=at.date(), gpu_seconds=offer.count * (until - at).total_seconds())
             day.accrued, day.idle = _cost(price, at, until), _cost(price, at, min(until, stay.running_at))
             day.saving = _cost(full - price, at, until) if full else Decimal(0)

@@ -10,7 +10,8 @@ from django.views.decorators.http import require_POST
 
 from accounts.access import own_teams, signed_in
 from accounts.forms import errors_beside_fields
-from billing import reconciliation, reports
+from billing import reconciliation
+from billing.labels import relabel
 from jobs import runs
 from jobs.clusters import actions as clusters
 from jobs.models import Execution, Node, Phase, Run, State
@@ -35,7 +36,7 @@ def run_detail(request: HttpRequest, name: str) -> HttpResponse:
     labels = LabelForm(request.POST or None, initial=now)
     if labels.is_valid():
         with errors_beside_fields(labels):
-            reports.relabel(user, run, labels.cleaned_data)
+            relabel(user, run, labels.cleaned_data)
             return redirect(run)
     shown, events = runs.describe([run])[0], timeline.history(run)
     steps = timeline.steps(run, shown, events)

@@ -9,11 +9,12 @@ from decimal import Decimal
 from django.db.models import F, FloatField, Sum
 
 from billing import money, reports
+from billing.days import DAY
 from billing.models import USD
 from billing.reports import Row
 from providers.models import CLOUD_NAMES
 from web import charts
-from web.spend.query import DAY, SpendQuery
+from web.spend.query import SpendQuery
 
 BELOW = {"team": "experiment", "model-family": "experiment"}  # what a row opens into, if not runs
 CHARTED = 8
@@ -39,17 +40,15 @@ def change(now: Row, before: Row | None) -> Decimal | None:
     return now.total / before.total - 1 if before and before.total > 0 else None
 
 
-def runs_by_cost(scope: reports.Scope) -> list[int]:
-    """Their keys, the dearest first. Only one page of them is then reported in full."""
-    run, rates, costs = "record__attempt__run", money.rates(), Counter[int]()
-    unbilled = (
-        scope.accruals().values_list(run).annotate(sum=Sum(F("accrued") - F("covered"), output_field=FloatField()))
-    )
-    costs.update(dict(unbilled))
+def runs_by_cost(scope: reports.Scope, most: int) -> list[int]:
+    """The keys of the dearest. Only one page of them is then reported in full."""
+    run, rates = "record__attempt__run", {currency: float(usd) for currency, usd in money.rates().items()}
+    unbilled = scope.accruals().exclude(accrued=F("covered")).values_list(run)
+    costs = Counter(dict(unbilled.annotate(sum=Sum(F("accrued") - F("covered"), output_field=FloatField()))))
     billed = scope.charges().filter(bill__amortized=False).values_list(run, "bill__currency")
     for pk, currency, amount in billed.annotate(sum=Sum("billed", output_field=FloatField())):
-        costs[pk] += amount * float(rates.get(currency, 1))
-    return [pk for pk, _ in costs.most_common()]
+        costs[pk] += amount * rates.get(currency, 1)
+    return [pk for pk, _ in costs.most_common(most)]
 
 
 def lines(query: SpendQuery, dimension: str, rows: Sequence[Row], earlier: Sequence[Row] = ()) -> list[Line]:

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from accounts.models import User
 from billing import reports
+from billing.days import DAY
 from providers.registry import any_cloud_connected
 
-DAY = timedelta(days=1)
 PERIODS = {"7d": "7 days", "30d": "30 days", "90d": "90 days", "month": "This month", "last-month": "Last month"}
 GROUPS = {"team": "Teams", "experiment": "Experiments", "model-family": "Model families", "run": "Runs"}
 NARROWING = ("team", "experiment", "model-family", "provider", "market")

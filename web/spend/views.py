@@ -2,7 +2,7 @@ from dataclasses import replace
 from typing import Any
 
 from django.db.models import Max
-from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponseBase
 from django.shortcuts import render
 
 from accounts.access import signed_in
@@ -46,8 +46,7 @@ def spend(request: HttpRequest) -> HttpResponseBase:
 
 def _csv(query: SpendQuery, dimension: str) -> HttpResponseBase:
     text = exports.report_csv(reports.report(query.scope, dimension, convert=True), [dimension])
-    headers = {"Content-Disposition": f'attachment; filename="spend-by-{dimension}-{query.first}-to-{query.last}.csv"'}
-    return StreamingHttpResponse(text, content_type="text/csv; charset=utf-8", headers=headers)
+    return exports.download(f"spend-by-{dimension}-{query.first}-to-{query.last}.csv", text)
 
 
 def _controls(query: SpendQuery) -> dict[str, Any]:
@@ -73,7 +72,7 @@ def _table(query: SpendQuery) -> dict[str, Any]:
     by, page = query.grouping, query.cleaned_data.get("page") or 1
     start, end = (page - 1) * PAGE, page * PAGE
     if by == "run":
-        ranked = figures.runs_by_cost(query.scope)
+        ranked = figures.runs_by_cost(query.scope, end + 1)
         count = len(ranked)
         shown = figures.lines(query, by, reports.report(replace(query.scope, runs=ranked[start:end]), by, convert=True))
     else:

@@ -1,24 +1,27 @@
 """A folder from a browser. It comes through the server, because a browser may not write to a bucket."""
 
 import hashlib
+import json
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 from pydantic import BaseModel, Field
 
 from accounts.models import User
 from jobs import uploads
+from jobs.intake import require_disk
 from jobs.models import Upload
 from skyfare import trees
 from skyfare.errors import BadInput
-from skyfare.ignores import Ignores
 from skyfare.spec.mounts import WORKDIR
 from skyfare.uploads import require_within
 
 RULE_FILES = (".gitignore", ".skyignore")
+MATCHING_SECONDS = 20
 
 
 class File(BaseModel):
@@ -33,26 +36,35 @@ class Listing(BaseModel):
 
 def wanted(listing: Listing) -> list[str]:
     """The paths that the CLI would send."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [file for file in listing.files if ".git" not in file.path.split("/")]
-        for file in files:
-            if file.rules is not None and (target := Path(folder, file.path)).name in RULE_FILES:
-                with suppress(OSError, UnicodeError):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    target.write_text(file.rules)
-        ignores = Ignores(Path(folder))
-
-        def ignored(path: str) -> bool:
-            parts = path.split("/")
-            return any(ignores("/".join(parts[:n]), n < len(parts)) for n in range(1, len(parts) + 1))
-
-        kept = [file for file in files if not ignored(file.path)]
+    files = [file for file in listing.files if ".git" not in file.path.split("/")]
+    ignored = _ignored(files)
+    kept = [file for file in files if file.path not in ignored]
     require_within(uploads.limits(), [(file.path, file.size) for file in kept])
     return [file.path for file in kept]
 
 
+def _ignored(files: list[File]) -> set[str]:
+    """In a process of its own: a pattern can take for ever to match, and would hold the interpreter's lock."""
+    rules = {file.path: file.rules for file in files if file.rules and file.path.rpartition("/")[2] in RULE_FILES}
+    if not rules:
+        return set()
+    asked = json.dumps({"rules": rules, "paths": [file.path for file in files]})
+    environment = {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PATH": "",
+    }  # without git, which would read the server's rules
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-P", "-m", "web.submit.ignoring", folder]
+        try:
+            answer = subprocess.check_output(command, input=asked, text=True, env=environment, timeout=MATCHING_SECONDS)
+        except subprocess.SubprocessError:
+            raise BadInput("The folder's ignore rules could not be applied in time. Launch it with the CLI.") from None
+    return set(json.loads(answer))
+
+
 def receive(user: User, listing: Listing, content: IO[bytes]) -> Upload:
     """`content` is the listed files, end to end."""
+    require_disk()
     if content.seek(0, 2) != sum(file.size for file in listing.files):
         raise BadInput("A file changed while it was sent. Choose the folder again.")
     entries = {file.path: uploads.Entry(path=file.path, size=file.size) for file in listing.files}

@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
-from urllib.parse import urlencode
 
 from django import template
 from django.templatetags.static import static
@@ -110,13 +109,6 @@ def health(word: str) -> str:
 @register.simple_tag
 def state_icon(state: str) -> str:
     return static({"succeeded": "state-good.svg", "failed": "state-bad.svg"}.get(state, "logo.svg"))
-
-
-@register.simple_tag(takes_context=True)
-def query(context: Any, **changes: Any) -> str:
-    """The page's query string with these changes. None takes a name out."""
-    asked = {**context["request"].GET.dict(), **changes}
-    return urlencode({name: value for name, value in asked.items() if value is not None})
 
 
 @register.filter

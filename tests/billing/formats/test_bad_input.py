@@ -1,7 +1,5 @@
 import gzip
-import io
 import json
-import zipfile
 from datetime import date
 from decimal import Decimal
 
@@ -9,18 +7,11 @@ import pytest
 
 from billing import formats
 from billing.formats import BillError, files
-from tests.billing.exports import azure, cur, gcp, json_lines, read, table
+from tests.billing.exports import azure, cur, gcp, json_lines, read, table, zipped
 
 ROWS = [azure("1234.5", Tags='"note": "a,\nb"'), azure("-0.125", day="06/02/2026"), azure("5.2E-9")]
 CLEAN = table(ROWS)
 TOTAL = Decimal("1234.3750000052")
-
-
-def zipped(members):
-    with zipfile.ZipFile(sink := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return sink.getvalue()
 
 
 def respelled(costs, days=("06/13/2026", "06/02/2026", "06/13/2026"), delimiter=";"):

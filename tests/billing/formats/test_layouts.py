@@ -1,4 +1,3 @@
-import io
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal, localcontext
@@ -10,15 +9,7 @@ import pytest
 from billing.formats import BillError, Options, scan
 from billing.formats.names import resource_key
 from tests import needs
-from tests.billing.exports import azure, charges, cur, gcp, json_lines, read, table
-
-
-def parquet(rows, **columns):
-    data = pa.Table.from_pylist(rows)
-    for name, column in columns.items():
-        data = data.drop_columns([name] if name in data.schema.names else []).append_column(name, column)
-    pq.write_table(data, sink := io.BytesIO())
-    return sink.getvalue()
+from tests.billing.exports import azure, charges, cur, gcp, json_lines, parquet, read, table
 
 
 def test_every_published_file_reads_to_its_exact_total(tmp_path):

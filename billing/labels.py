@@ -1,0 +1,22 @@
+from django.db import transaction
+
+from accounts import access
+from accounts.models import User, audit
+from jobs.models import Event, Run
+
+
+@transaction.atomic
+def relabel(user: User, run: Run, labels: dict[str, str]) -> None:
+    """Moves a run, with all that it has cost, to another team, experiment or model family."""
+    run = Run.objects.select_for_update(no_key=True).get(pk=run.pk)
+    access.require_member(user, run.team, "relabel its runs")
+    changes = {}
+    for name, value in labels.items():
+        if (old := str(getattr(run, name))) != value:
+            setattr(run, name, access.team_for(user, value) if name == "team" else value)
+            changes[name] = {"old": old, "new": value}
+    if changes:
+        run.save(update_fields=list(changes))
+        audit(user, "run.relabel", run, **changes)
+        said = ", ".join(f"{name.replace('_', ' ')} from {c['old']!r} to {c['new']!r}" for name, c in changes.items())
+        Event.objects.create(run=run, reason=f"{user} changed its {said}.")

@@ -1,0 +1,61 @@
+"""What a run and each of its attempts cost, as the API gives it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from accounts.fields import money_text
+from billing import money
+from billing.models import USD, CostRecord, CostStatus
+from billing.money import ZERO
+from jobs.models import Run
+
+
+def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
+    """`accrued` and `unbilled` are in USD; `billed`, `effective` and `per_gpu_hour` are in `currency`."""
+    billed: dict[str, Decimal] = defaultdict(Decimal)
+    for record in records:
+        if record.billed is not None:
+            billed[record.currency] += record.billed
+    statuses = [record.status for record in records] + [CostStatus.FINAL if ended else CostStatus.ACCRUING]
+    unbilled = sum((record.unbilled for record in records), ZERO)
+    currencies = set(billed) or {USD}
+    currency = min(currencies) if len(currencies) == 1 else USD
+    rates = {currency: Decimal(1)} if len(currencies) == 1 else money.rates()
+
+    def added(field: str) -> Decimal | None:
+        known = [record for record in records if getattr(record, field) is not None]
+        if not known or any(record.currency not in rates for record in known):
+            return None
+        return sum((getattr(record, field) * rates[record.currency] for record in known), ZERO)
+
+    total = added("billed") if billed else ZERO
+    total = None if total is None or (unbilled and currency != USD) else total + unbilled
+    gpu_hours = Decimal(str(sum(record.gpu_seconds for record in records))) / 3600
+    json: dict[str, Any] = {
+        "accrued": money_text(sum((record.accrued for record in records), ZERO)),
+        "billed": money_text(added("billed")),
+        "effective": money_text(added("effective")),
+        "unbilled": money_text(unbilled),
+        "total": money_text(total),
+        "status": min(statuses, key=CostStatus.values.index),
+        "currency": currency,
+        "per_gpu_hour": money_text(round(total / gpu_hours, 4) if gpu_hours and total is not None else None),
+        "allocated": any(record.allocated for record in records),
+    }
+    if currencies != {USD}:
+        json["accrued_currency"] = USD
+        json["billed_by_currency"] = {code: money_text(amount) for code, amount in billed.items()}
+        json["converted"] = len(currencies) > 1 and json["billed"] is not None
+    return json
+
+
+def describe_costs(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
+    rows = CostRecord.objects.filter(attempt__run__in=runs).select_related("attempt")
+    records = {(record.attempt.run_id, record.attempt.number): record for record in rows}
+    for run, json in zip(runs, described, strict=True):
+        own = [records[run.pk, attempt["number"]] for attempt in json["attempts"]]
+        json["cost"] = cost_json(own, run.ended)
+        for attempt, record in zip(json["attempts"], own, strict=True):
+            attempt["cost"] = cost_json([record], ended=True)
