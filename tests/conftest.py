@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,10 @@ import tests.guard.sitecustomize  # noqa: F401
 from tests.needs import ROOT
 from tests.servers import Server
 from tests.services import Postgres, Redis
+
+# scripts/setup installs no bytecode. With none cached, each of the tests' many processes would compile Django again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

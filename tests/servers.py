@@ -3,11 +3,14 @@
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import yaml
 
 from providers.sandbox import processes
@@ -70,6 +73,17 @@ class Server:
         done = subprocess.run(command, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def sql(self, query):
+        """The rows of a query on the server's database: far cheaper than `python`, and so the one to poll with."""
+        url, file = self.env.get("DATABASE_URL"), self.home / "skyfare.sqlite3"
+        with closing(psycopg.connect(url) if url else sqlite3.connect(file, timeout=60)) as database, database:
+            cursor = database.execute(query)
+            return cursor.fetchall() if cursor.description else []
+
+    def attempts(self, name, columns):
+        """Also those that got no machine, which the API leaves out."""
+        return self.sql(f"SELECT {columns} FROM jobs_attempt WHERE run_id = {self.run(name)['id']} ORDER BY id")
 
     def market(self, *rows):
         """Fix the market. With no rows, it is AWS and GCP on spot and Azure on demand."""

@@ -22,11 +22,12 @@ def free_port():
 
 
 def eventually(check, seconds=90, every=0.1):
-    """The first true value that `check` gives."""
-    give_up = time.monotonic() + seconds
+    """The first true value that `check` gives. It asks less often as the wait grows, since asking takes CPU too."""
+    began = time.monotonic()
     while not (value := check()):
-        assert time.monotonic() < give_up, f"still not so after {seconds} s: {check.__code__}"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s: {check.__code__}"
+        time.sleep(max(every, min(waited / 5, 5 * every)))
     return value
 
 

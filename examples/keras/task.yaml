@@ -11,7 +11,7 @@ envs:
   PAUSE: 0.1
 
 setup: |
-  if ! python3 -c 'import keras, tensorflow' 2>/dev/null; then
+  if ! python3 -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' keras tensorflow; then
     if nvidia-smi >/dev/null 2>&1; then build='tensorflow[and-cuda]'; else build=tensorflow-cpu; fi
     python3 -m venv ~/venv
     ~/venv/bin/pip install --quiet "$build" keras

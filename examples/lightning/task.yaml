@@ -11,7 +11,7 @@ envs:
   PAUSE: 0.1
 
 setup: |
-  if ! python3 -c 'import lightning, numpy' 2>/dev/null; then
+  if ! python3 -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' lightning numpy; then
     python3 -m venv ~/venv
     ~/venv/bin/pip install --quiet torch==2.13.0 numpy lightning
   fi

@@ -12,7 +12,7 @@ envs:
   PAUSE: 0.1
 
 setup: |
-  if ! python3 -c 'import torch, numpy' 2>/dev/null; then
+  if ! python3 -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' torch numpy; then
     python3 -m venv ~/venv
     ~/venv/bin/pip install --quiet torch==2.13.0 numpy
   fi

@@ -4,15 +4,17 @@ import re
 import subprocess
 
 import pytest
+import yaml
 
-from bench.seaweed import free_ports
 from tests.hooks import frameworks
 from tests.needs import ROOT
 from tests.servers import Server
-from tests.services import eventually
+from tests.services import eventually, free_port
 
-STEPS = 160
-SETTINGS = {"STEPS": str(STEPS), "PAUSE": "0.05", "SKYFARE_SAVE_SECONDS": "1"}
+STEPS = 80
+SETTINGS = {"STEPS": str(STEPS), "SKYFARE_SAVE_SECONDS": "1"}
+# Until its last attempt the training crawls, so that it cannot end before it has been reclaimed twice.
+PACE = "export PAUSE=$((SKYFARE_ATTEMPT < 3))\n"
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,7 @@ def server(tmp_path_factory):
 
 def undisturbed(example, folder):
     """The script as it runs with no Skyfare at all."""
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_ports(1)[0]}"]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
     command = [frameworks.python(), *launcher * (example == "torchrun"), ROOT / "examples" / example / "train.py"]
     env = frameworks.environment(HOME=str(folder), STEPS=str(STEPS), PAUSE="0")
     return subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, check=True).stdout
@@ -42,9 +44,10 @@ def test_example(example, server, tmp_path):
     server.market()
     quiet = {name: value for name, value in frameworks.environment().items() if not name.endswith("PATH")}
     flags = [f"--env={name}={value}" for name, value in (quiet | SETTINGS).items()]
-    name = server.json("launch", f"examples/{example}/task.yaml", "--detach", *flags)["name"]
+    task = yaml.safe_load((ROOT / "examples" / example / "task.yaml").read_text())
+    name = server.json("launch", server.task_file(**task | {"run": PACE + task["run"]}), "--detach", *flags)["name"]
 
-    server.until_log(name, "step 3", seconds=240)
+    server.until_log(name, "step 1", seconds=240)
     server.reclaim(name, notice=60)
     on_notice = int(eventually(lambda: re.search(r"resumed after (\d+)", server.log(name)), 240)[1])
     eventually(lambda: server.run(name)["checkpoint"]["step"] > on_notice)

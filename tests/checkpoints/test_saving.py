@@ -24,8 +24,8 @@ def until_checkpoint(server, name, number):
 
 def stored(server, name):
     """The files that the store holds for this run's checkpoints."""
-    run_id = server.python(f"from jobs.models import Run; print(Run.objects.get(name={name!r}).pk)")
-    return lambda: [path for path in (server.home / "store/checkpoints" / run_id).rglob("*") if path.is_file()]
+    folder = server.home / "store/checkpoints" / str(server.run(name)["id"])
+    return lambda: [path for path in folder.rglob("*") if path.is_file()]
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before_and_the_move_is_accounted(any_server, tmp_path):

@@ -14,16 +14,14 @@ class World:
         self.new_server, self.folder, self.stack = new_server, folder, stack
         self.printed = []
 
-    def start(self, pair="sqlite-files", *, public=True):
+    def start(self, pair="sqlite-files", *, public=True, **environment):
         """The server and the CLI see no credentials but those that a test gives them."""
         port = free_port()
         self.server = self.new_server(
-            pair, SKYFARE_PUBLIC_URL=f"http://127.0.0.1:{port}" * public, HOME=str(self.folder)
+            pair, SKYFARE_PUBLIC_URL=f"http://127.0.0.1:{port}" * public, HOME=str(self.folder), **environment
         )
         theirs = ("AWS_", "GOOGLE_", "CLOUDSDK_", "AZURE_", "ARM_", "LAMBDA_")
         self.server.env = {name: value for name, value in self.server.env.items() if not name.startswith(theirs)}
-        (self.folder / "imports").mkdir()
-        self.server.env["SKYFARE_TEST_IMPORTS"] = str(self.folder / "imports")
         return self.server.start("--port", port)
 
     def cloud(self, name):

@@ -27,7 +27,8 @@ ROUTE = [
 
 
 def test_one_run_gets_each_clouds_own_notice_and_moves_on_to_the_next(world):
-    server = world.start()
+    (world.folder / "imports").mkdir()
+    server = world.start(SKYFARE_TEST_IMPORTS=str(world.folder / "imports"))
     clouds = [world.cloud(each["cloud"]) for each in ROUTE]
     for row in clouds[1].prices:
         row["SpotPrice"] = "0.5"
@@ -55,7 +56,8 @@ def test_one_run_gets_each_clouds_own_notice_and_moves_on_to_the_next(world):
     assert clouds[0].calls["blob"] and clouds[2].calls["blob"] and "own store" not in str(server.history(name))
 
     pages = ["/clouds/", "/api/v1/clouds/", "/api/v1/cloud-checks/1/", f"/runs/{name}/", f"/api/v1/runs/{name}/events/"]
-    pages += [f"/admin/providers/cloudaccount/{pk}/change/" for pk in server.python(ACCOUNTS).split()]
+    accounts = server.sql("SELECT id FROM providers_cloudaccount WHERE cloud != 'sandbox'")
+    pages += [f"/admin/providers/cloudaccount/{pk}/change/" for (pk,) in accounts]
     seen = [*world.printed, server.log(name), *(server.transport.send("GET", page).body.decode() for page in pages)]
     seen += [json.dumps([vm.request, vm.scripts]) for cloud in clouds for vm in cloud.vms.values()]
     seen += [path.read_bytes().decode("latin-1") for path in server.home.rglob("*") if path.is_file()]
@@ -70,12 +72,6 @@ def test_one_run_gets_each_clouds_own_notice_and_moves_on_to_the_next(world):
 
     importers = {int(path.name) for path in world.folder.glob("imports/*") if SDKS.search(path.read_text())}
     assert importers & set(server.pids().values()) == {server.pids()["long"]}
-
-
-ACCOUNTS = """
-from providers.models import CloudAccount
-print(*CloudAccount.objects.exclude(cloud="sandbox").values_list("pk", flat=True))
-"""
 
 
 def test_a_lost_reply_a_late_launch_and_a_silent_reclaim_double_nothing_and_leave_nothing(world):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import urllib.request
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -118,13 +119,10 @@ def test_autostop_and_a_stopped_cluster_accrues_only_its_disk(new_server, name):
         "launch", "-c", name, *GPUS, "--cloud", "gcp", "--no-use-spot", "--disk-size", "9125", "-i", "0", "true"
     )
     server.until_state(name, "stopped")
-    rate = f"""
-        from jobs.models import Attempt
-        attempt = Attempt.objects.get(run__name={name!r})
-        print(attempt.accrued, attempt.accrued_until.timestamp())"""
-    first = server.python(rate)
-    second = eventually(lambda: (now := server.python(rate)) != first and now)
-    dollars, seconds = (float(b) - float(a) for a, b in zip(first.split(), second.split(), strict=True))
+    [first] = server.attempts(name, "accrued, accrued_until")
+    [second] = eventually(lambda: (now := server.attempts(name, "accrued, accrued_until")) != [first] and now)
+    dollars = (second[0] - first[0]) / 10**6
+    seconds = (datetime.fromisoformat(second[1]) - datetime.fromisoformat(first[1])).total_seconds()
     assert dollars / seconds * 3600 == pytest.approx(9125 * 0.08 / 730, rel=0.02)
     server.json("down", name)
     server.json("launch", "-c", name, *GPUS, "--down", "true")  # the name is free again

@@ -73,8 +73,7 @@ def test_the_notice_reaches_a_program_behind_a_pipe_and_its_exit_0_is_not_the_en
 
 def test_a_node_that_vanishes_resumes_from_its_last_committed_checkpoint(any_server):
     name = any_server.submit(COUNTER)
-    manifests = f"from jobs.models import *; print(Checkpoint.objects.filter(run__name={name!r}).count())"
-    eventually(lambda: any_server.python(manifests) != "0")
+    eventually(lambda: any_server.run(name)["checkpoint"])
     any_server.reclaim(name, notice=0)
     run = any_server.until_ended(name)
     assert "attempt 2 from 3\n" in any_server.log(name)

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
@@ -31,14 +33,9 @@ def fault(server, kind, count=1):
 
 
 def machines_ever(server, name):
-    code = f"""
-        import sqlite3
-        from django.conf import settings
-        from jobs.models import Attempt
-        keys = set(Attempt.objects.filter(run__name={name!r}).values_list("key", flat=True))
-        rows = sqlite3.connect(settings.HOME / "sandbox/books.sqlite3").execute("SELECT key FROM machines")
-        print(sum(key in keys for key, in rows))"""
-    return int(server.python(code))
+    keys = server.attempts(name, "key")
+    with closing(sqlite3.connect(server.home / "sandbox/books.sqlite3", timeout=60)) as books:
+        return sum(row in keys for row in books.execute("SELECT key FROM machines"))
 
 
 @pytest.mark.parametrize("pair", PAIRS)
@@ -55,8 +52,7 @@ def test_killing_any_process_loses_no_run_and_leaves_no_node(new_server, pair, t
     # A worker that dies in the middle of a launch call.
     fault(server, "launch-slow")
     second = server.submit("echo once")
-    called = f"from jobs.models import *; print(Attempt.objects.filter(run__name={second!r}).first().launch)"
-    eventually(lambda: server.python(called) != "new")
+    eventually(lambda: server.attempts(second, "launch") not in ([], [("new",)]))
     server.kill("long")
     server.until_ended(second)
     assert machines_ever(server, second) == 1
@@ -96,10 +92,9 @@ def test_a_lost_launch_reply_is_settled_by_the_tag(any_server):
 def test_a_launch_that_completes_after_its_cancel_is_terminated(any_server):
     fault(any_server, "launch-slow")
     name = any_server.submit("sleep 600")
-    state = f"from jobs.models import *; a = Attempt.objects.get(run__name={name!r}); print(a.launch, a.ended_at)"
-    eventually(lambda: not any_server.python(state).startswith("new"))
+    eventually(lambda: any_server.attempts(name, "launch") not in ([], [("new",)]))
     assert any_server.post(f"runs/{name}/cancel/")["state"] == "cancelled"
-    eventually(lambda: not any_server.python(state).endswith("None"))
+    eventually(lambda: any_server.attempts(name, "ended_at") != [(None,)])
     assert machines_ever(any_server, name) == 1
     assert any_server.nodes() == []
 

@@ -116,9 +116,7 @@ def test_nothing_is_created_for_a_refused_task(server, task, status, words):
     error = server.json("launch", server.task_file(**task, team="never-made"), status=status)["error"]
     assert words in error["message"]
     assert [run["name"] for run in server.get("runs/")["results"][:1]] == [run["name"] for run in before]
-    assert (
-        server.python("from accounts.models import Team; print(Team.objects.filter(name='never-made').count())") == "0"
-    )
+    assert server.sql("SELECT name FROM accounts_team WHERE name = 'never-made'") == []
 
 
 def test_a_price_that_cannot_be_right_is_never_an_offer(server):

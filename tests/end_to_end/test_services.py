@@ -139,8 +139,8 @@ def test_replicas_follow_the_requests_per_second(service):
     finish = service.traffic()
     service.until_ready(2)
     finish()
-    forget = "from jobs.models import Traffic; Traffic.objects.all().delete()"  # as a minute's wait would
-    eventually(lambda: service.server.python(forget) or service.status()["target"] == 1)
+    forget = "DELETE FROM jobs_traffic"  # as a minute's wait would
+    eventually(lambda: service.server.sql(forget) or service.status()["target"] == 1)
     service.until_ready(1)
 
 

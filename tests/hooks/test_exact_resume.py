@@ -1,12 +1,12 @@
 """Each hook, with its real framework, is interrupted at every step and must end on the same bits."""
 
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.hooks import frameworks
+from tests.services import free_port
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -27,11 +27,6 @@ def check(*processes):
         assert process.returncode == 0 and "exact: " in output, output
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return str(probe.getsockname()[1])
-
-
 @pytest.mark.parametrize(
     ("cases", "backend"), [("torch", ""), ("jax", ""), ("keras", "tensorflow"), ("keras", "jax"), ("keras", "torch")]
 )
@@ -41,6 +36,6 @@ def test_one_process(cases, backend, tmp_path):
 
 @pytest.mark.parametrize("kind", ["torch", "jax", "tensorflow"])
 def test_a_notice_to_one_rank_stops_all_on_the_same_step(kind, tmp_path):
-    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "SECOND_PORT": free_port()}
+    env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "SECOND_PORT": str(free_port())}
     env |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "GROUP_RANK": "0", "TORCHELASTIC_RUN_ID": "test"}
     check(*[start("ranks.py", kind, tmp_path, home=tmp_path, RANK=rank, LOCAL_RANK=rank, **env) for rank in "01"])
