@@ -110,3 +110,11 @@ def test_a_bad_interval_names_itself(node, monkeypatch):
     monkeypatch.setenv("SKYFARE_SAVE_SECONDS", "5m")
     with pytest.raises(ValueError, match="SKYFARE_SAVE_SECONDS must be a number"):
         Session()
+
+
+def test_a_scripts_own_folders_are_left_alone_however_they_are_named(node):
+    own = ["step-00000100", "step-5", "step-5.tmp"]
+    for name in own:
+        (node / "checkpoint" / name).mkdir(parents=True)
+    list(Session(every_steps=1).steps(2, write))
+    assert saves(node) == ["step-00000002", *own]

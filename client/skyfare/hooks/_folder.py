@@ -10,7 +10,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-STEP = re.compile(r"step-(\d+)")
+STEP = re.compile(r"step-(\d{8,})")
+REMAINS = re.compile(r"step-\d{8,}(\.old)?\.tmp")
 
 
 def path(root: Path, step: int) -> Path:
@@ -51,13 +52,15 @@ def publish(root: Path, step: int) -> None:
 
 
 def keep_only(root: Path, step: int | None) -> None:
-    """Remove other saves and the remains of broken ones. The store keeps earlier checkpoints; the disk need not."""
+    """Remove our other saves and the remains of broken ones. The store keeps earlier checkpoints; the disk need not."""
     for entry in list(root.iterdir()):
-        if STEP.fullmatch(entry.name) and (step is None or entry != path(root, step)):
+        ours = STEP.fullmatch(entry.name) and any(entry.glob("skyfare-*.json"))  # a script's own may be named alike
+        if ours and (step is None or entry != path(root, step)):
             with contextlib.suppress(OSError):
                 entry.rename(f"{entry}.old.tmp")  # so that nobody sees it half deleted
-    for entry in root.glob("step-*.tmp"):
-        shutil.rmtree(entry, ignore_errors=True)
+    for entry in list(root.iterdir()):
+        if REMAINS.fullmatch(entry.name):
+            shutil.rmtree(entry, ignore_errors=True)
 
 
 def link_tree(source: Path, target: Path) -> None:

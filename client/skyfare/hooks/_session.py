@@ -125,7 +125,7 @@ class Session:
         except Exception as problem:
             if not _is_disk_trouble(problem):
                 raise
-            error = str(problem).strip().splitlines()[-1]
+            error = (str(problem).strip() or repr(problem)).splitlines()[-1]
         if self.team.any([bool(error)])[0]:
             self._save_error = f"The save after {self.step} steps failed: {error or 'on another rank'}"
             self._say(f"{self._save_error}. The previous checkpoint is kept.")

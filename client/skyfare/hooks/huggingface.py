@@ -13,6 +13,8 @@ from transformers import TrainerCallback
 from skyfare.hooks import _folder, _torch
 from skyfare.hooks._session import Session
 
+__all__ = ["Checkpointer"]
+
 
 class Checkpointer(TrainerCallback):
     """A callback.

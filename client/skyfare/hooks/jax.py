@@ -14,6 +14,8 @@ from jax.experimental import multihost_utils
 
 from skyfare.hooks._session import Session, Team, host_random, set_host_random
 
+__all__ = ["Checkpointer"]
+
 
 class Checkpointer:
     """Saves one tree. Put in it all that changes: parameters, optimizer state, the random key, the place in the data.

@@ -14,6 +14,8 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 
 from skyfare.hooks._session import Session, host_random, set_host_random
 
+__all__ = ["Checkpointer"]
+
 if keras.backend.backend() == "torch":
     from skyfare.hooks._torch import random_state, set_random_state
 else:

@@ -11,6 +11,8 @@ from typing import Any
 from skyfare.hooks import _torch
 from skyfare.hooks._session import Session
 
+__all__ = ["Checkpointer"]
+
 # The two packages are the same code, but each Trainer accepts only its own package's callbacks.
 if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules:
     from pytorch_lightning import Callback

@@ -14,6 +14,8 @@ import torch
 from skyfare.hooks import _torch
 from skyfare.hooks._session import Session
 
+__all__ = ["Checkpointer"]
+
 
 class Checkpointer:
     """Saves and restores the objects that it is given: anything with `state_dict` and `load_state_dict`.
@@ -60,6 +62,8 @@ class Checkpointer:
         """Numbered batches, until `epochs` or `steps` run out. Saves fall only on multiples of `accumulate`."""
         if epochs is None and steps is None:
             raise ValueError("Say how long to train: batches(loader, epochs=N) or batches(loader, steps=N).")
+        if accumulate < 1:
+            raise ValueError(f"accumulate must be 1 or more, not {accumulate!r}.")
         session, step = self._session, self._session.step
         self._loaders = [loader]
         totals = [steps]

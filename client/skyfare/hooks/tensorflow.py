@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from skyfare.hooks._session import Session, Team, host_random, set_host_random
 
+__all__ = ["Checkpointer"]
+
 
 class Checkpointer:
     """Saves what tf.train.Checkpoint can track: models, optimizers, variables, dataset iterators and generators.
