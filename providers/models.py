@@ -3,9 +3,10 @@ from django.utils import timezone
 
 from accounts.fields import SealedField
 from providers.leases import Leased
+from skyfare import clouds
 
 SANDBOX = "sandbox"
-CLOUD_NAMES = {"aws": "AWS", "gcp": "GCP", "azure": "Azure", "lambda": "Lambda", SANDBOX: "Sandbox"}
+CLOUD_NAMES = {**clouds.CLOUD_NAMES, SANDBOX: "Sandbox"}
 
 
 class CloudAccount(Leased):

@@ -18,9 +18,8 @@ def run(*words: str) -> None:
 
 def port_flags() -> list[str]:
     """The usual port, unless something else has it."""
-    usual = home.read("server.json").get("url", f":{local_server.DEFAULT_PORT}").rpartition(":")[2]
     with socket.socket() as probe:
-        return [] if probe.connect_ex(("127.0.0.1", int(usual))) else ["--port", "0"]
+        return [] if probe.connect_ex(("127.0.0.1", local_server.usual_port())) else ["--port", "0"]
 
 
 def example() -> None:

@@ -9,7 +9,6 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from skyfare.api import Run as Run
-    from skyfare.api import costs as costs
     from skyfare.api import get as get
     from skyfare.api import launch as launch
     from skyfare.api import offers as offers
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from skyfare.errors import SkyfareError as SkyfareError
     from skyfare.spec import Resources as Resources
     from skyfare.spec import Task as Task
+    from skyfare.spend import costs as costs
     from skyfare.spend import import_bills as import_bills
     from skyfare.spend import list_bills as list_bills
     from skyfare.spend import list_budgets as list_budgets
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from skyfare.spend import set_budget as set_budget
 
 _MODULES = {
-    **dict.fromkeys(("Run", "costs", "get", "launch", "offers", "pipeline", "quote", "runs", "sweep"), "api"),
+    **dict.fromkeys(("Run", "get", "launch", "offers", "pipeline", "quote", "runs", "sweep"), "api"),
     **dict.fromkeys(("Resources", "Task"), "spec"),
-    **dict.fromkeys(("import_bills", "list_bills", "list_budgets", "relabel", "set_budget"), "spend"),
+    **dict.fromkeys(("costs", "import_bills", "list_bills", "list_budgets", "relabel", "set_budget"), "spend"),
     "SkyfareError": "errors",
 }
 __all__ = sorted(_MODULES)

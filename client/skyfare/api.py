@@ -1,4 +1,4 @@
-"""Launch and follow runs from Python. Every function raises SkyfareError, or one of its kinds in skyfare.errors."""
+"""Launch and follow runs from Python. What `skyfare` itself exports is public; the other names here serve the CLI."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote as escape
 
 from skyfare import connection
 
@@ -27,7 +26,7 @@ class Run:
     def __init__(self, json: dict[str, Any]) -> None:
         self.json = json
         self.name: str = json["name"]
-        self._path = f"runs/{escape(self.name, safe='')}/"
+        self._path = f"runs/{connection.segment(self.name)}/"
 
     def __repr__(self) -> str:
         return f"<Run {self.name}>"
@@ -108,7 +107,7 @@ class Run:
     def exec(self, task: Task) -> Run:
         """Queue a task on a cluster. `json["job"]["id"]` is then the `command` to give `logs` and `follow`."""
         body = submission(task.overridden(file_mounts=None), None, False, quoted=False)
-        self.json = connection.post(f"clusters/{escape(self.name, safe='')}/jobs/", body, **_once())
+        self.json = connection.post(f"clusters/{connection.segment(self.name)}/jobs/", body, **_once())
         return self
 
     def cancel(self) -> Run:
@@ -128,11 +127,15 @@ class Run:
 
         from skyfare.results import download
 
-        return download(f"{self._path}results/", Path(folder or self.name).expanduser(), say)
+        return download(f"{self._path}results/", Path(os.path.expanduser(folder or self.name)), say)
 
 
-def quote(task: Task, *, cloud: str | None = None, sandbox: bool = False, kind: str = "job") -> dict[str, Any]:
+def quote(task: Task, *, cloud: str | None = None, sandbox: bool = False) -> dict[str, Any]:
     """What `launch` would do now. `cloud` is "cheapest" or a cloud's name."""
+    return quote_as("job", task, cloud, sandbox)
+
+
+def quote_as(kind: str, task: Task, cloud: str | None, sandbox: bool) -> dict[str, Any]:
     return connection.post("quotes/", {"task": task.to_document(), "cloud": cloud, "sandbox": sandbox, "kind": kind})
 
 
@@ -154,14 +157,14 @@ def sweep(
     task: Task, changes: Iterable[dict[str, Any]], *, experiment: str, cloud: str | None = None, sandbox: bool = False
 ) -> list[Run]:
     """One run for each set of changes, as `Task.overridden` takes them. All are checked before any is submitted."""
-    tasks = [task.overridden(**change, experiment=experiment) for change in changes]
+    tasks = [task.overridden(**{**change, "experiment": experiment}) for change in changes]
     for each in tasks:
         quote(each, cloud=cloud, sandbox=sandbox)
     return [Run(connection.post("runs/", submission(each, cloud, sandbox, quoted=False), **_once())) for each in tasks]
 
 
 def submission(task: Task, cloud: str | None, sandbox: bool, quoted: bool = True) -> dict[str, Any]:
-    """The body of a request that submits the task, once its local files are uploaded. Not part of the public API."""
+    """The body of a request that submits the task, once its local files are uploaded."""
     from skyfare.spec import review
     from skyfare.uploads import upload
 
@@ -183,8 +186,19 @@ def get(name: str) -> Run:
     return Run({"name": name or " "}).refresh()
 
 
-def runs(*, limit: int | None = 100, **filters: str | list[str] | None) -> list[Run]:
-    """Newest first. Filter by `state`, `team`, `experiment` or `model_family`."""
+def runs(
+    *,
+    state: str | list[str] | None = None,
+    team: str | None = None,
+    experiment: str | None = None,
+    model_family: str | None = None,
+    limit: int | None = 100,
+) -> list[Run]:
+    """Newest first."""
+    return listed(limit, state=state, team=team, experiment=experiment, model_family=model_family)
+
+
+def listed(limit: int | None, **filters: str | list[str] | None) -> list[Run]:
     found = connection.pages("runs/", limit=min(limit or 500, 500), **filters)
     return [Run(json) for json in itertools.islice(found, limit)]
 
@@ -192,8 +206,3 @@ def runs(*, limit: int | None = 100, **filters: str | list[str] | None) -> list[
 def offers(gpus: str | None = None, *, cloud: str | None = None, sandbox: bool = False) -> list[dict[str, Any]]:
     """Current offers, cheapest first."""
     return list(connection.pages("offers/", gpus=gpus, cloud=cloud, sandbox=sandbox, limit=500))
-
-
-def costs(by: str = "run", **filters: str) -> list[dict[str, Any]]:
-    """The rows of a cost report."""
-    return connection.get("costs/", by=by, **filters)["rows"]

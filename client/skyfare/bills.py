@@ -1,6 +1,7 @@
 """Sends bills to the server without holding them in memory."""
 
 import json
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -42,9 +43,9 @@ class _Multipart:
                         yield block
 
 
-def upload(transport: Transport, paths: Sequence[str | Path], **options: Any) -> dict[str, Any]:
+def upload(transport: Transport, paths: Sequence[str | os.PathLike[str]], **options: Any) -> dict[str, Any]:
     """Queues the files as one delivery. A folder stands for all that is in it, and a manifest for its parts."""
-    files = list(dict.fromkeys(file for path in paths for file in _files(Path(path).expanduser())))
+    files = list(dict.fromkeys(file for path in paths for file in _files(Path(os.path.expanduser(path)))))
     for file in files:
         try:
             file.open("rb").close()

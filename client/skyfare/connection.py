@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from skyfare import home
 from skyfare.errors import NotSignedIn, Unavailable
@@ -30,12 +30,21 @@ def server(patience: float = 0) -> Transport:
     return transport
 
 
+def segment(name: str) -> str:
+    """A user's word as one part of a route."""
+    return quote(name, safe="", errors="replace")
+
+
 def get(path: str, **query: Any) -> Any:
     return server().call("GET", API + path, **query)
 
 
 def post(path: str, body: Any = None, **headers: str) -> Any:
     return server().call("POST", API + path, body or {}, headers=headers)
+
+
+def delete(path: str, **query: Any) -> None:
+    server().send("DELETE", API + path, **query)
 
 
 def pages(path: str, **query: Any) -> Iterator[Any]:

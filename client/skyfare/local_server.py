@@ -1,7 +1,6 @@
 """Starts, finds and stops the server of this home folder."""
 
 import contextlib
-import fcntl
 import importlib.util
 import json
 import os
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from skyfare import home
-from skyfare.errors import Refused, SkyfareError, Unavailable
+from skyfare.errors import BY_HTTP_STATUS, Refused, SkyfareError, Unavailable
 from skyfare.transport import Transport
 
 DEFAULT_PORT = 8642
@@ -40,6 +39,23 @@ def python(module: str, *arguments: str) -> tuple[list[str], dict[str, str]]:
     return [sys.executable, "-P", "-c", code, *arguments], environment
 
 
+def answer(doing: str, module: str, *arguments: object) -> Any:
+    """Run one of the server's modules, and return the JSON that it prints. An error there is raised here."""
+    command, environment = python(module, *map(str, arguments))
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise SkyfareError(f"The {doing} failed with status {done.returncode}.")
+    said = json.loads(done.stdout)
+    if "error" in said:
+        raise BY_HTTP_STATUS.get(said.get("status", 400), SkyfareError)(**said["error"])
+    return said
+
+
+def usual_port() -> int:
+    """The one used last, where nodes are still calling."""
+    return int(home.read("server.json").get("url", f":{DEFAULT_PORT}").rpartition(":")[2])
+
+
 def birth(pid: int) -> str | None:
     """Tells a living process from a later one with the same id."""
     try:
@@ -62,6 +78,8 @@ def is_supervised() -> bool:
 
 def take_lock() -> IO[str]:
     """Held by the one supervisor of this home."""
+    import fcntl  # which Windows lacks, where the CLI still loads this module
+
     home.home().mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = (home.home() / "server.lock").open("w")
     try:
@@ -75,8 +93,7 @@ def start(host: str, port: int | None, roles: list[str], *, deploy: bool, detach
     """Returns the supervisor once the server answers."""
     if sys.platform != "linux":
         raise SkyfareError("The server needs Linux. Start it there, or in WSL, and set SKYFARE_URL here.")
-    if port is None:  # the one used last, where nodes are still calling
-        port = int(home.read("server.json").get("url", f":{DEFAULT_PORT}").rpartition(":")[2])
+    port = usual_port() if port is None else port
     reading, writing = os.pipe()
     options = [f"--host={host}", f"--port={port}", f"--ready-fd={writing}", *(f"--role={role}" for role in roles)]
     command, environment = python("config.supervisor", *options)

@@ -1,17 +1,48 @@
-"""Bills, budgets and labels in the Python API. Each returns what its command prints with --json."""
+"""Costs, bills, budgets and labels in the Python API. Each returns what its command prints with --json."""
 
-from pathlib import Path
+import os
+from collections.abc import Sequence
+from datetime import date
+from decimal import Decimal
+from types import EllipsisType
 from typing import Any
-from urllib.parse import quote
 
 from skyfare import bills, connection
 
+Amount = Decimal | float | str
 
-def import_bills(*paths: str | Path, **options: Any) -> dict[str, Any]:
+
+def costs(
+    by: str = "run",
+    *,
+    since: date | str | None = None,
+    until: date | str | None = None,
+    run: str | None = None,
+    team: str | None = None,
+    experiment: str | None = None,
+    model_family: str | None = None,
+    user: str | None = None,
+    provider: str | None = None,
+    convert: bool = False,
+) -> list[dict[str, Any]]:
+    """The rows of a cost report."""
+    only = {"run": run, "team": team, "experiment": experiment, "model_family": model_family, "user": user}
+    return connection.get("costs/", by=by, since=since, until=until, provider=provider, convert=convert, **only)["rows"]
+
+
+def import_bills(
+    *paths: str | os.PathLike[str],
+    currency: str | None = None,
+    amortized: bool = False,
+    final: bool = False,
+    decimal: str | None = None,
+    dates: str | None = None,
+    source: str | None = None,
+) -> dict[str, Any]:
     """Imports one delivery and waits for it. The options are those of `skyfare bills import`."""
-    return bills.wait(
-        connection.server(patience=60), bills.upload(connection.server(), paths, **options), lambda _: None
-    )
+    options = {"currency": currency, "amortized": amortized, "final": final, "decimal": decimal, "dates": dates}
+    queued = bills.upload(connection.server(), paths, source=source, **options)
+    return bills.wait(connection.server(patience=60), queued, lambda _: None)
 
 
 def list_bills() -> dict[str, Any]:
@@ -19,16 +50,35 @@ def list_bills() -> dict[str, Any]:
     return connection.get("bills/totals/") | listed
 
 
-def set_budget(*, team: str = "", experiment: str = "", **changes: Any) -> dict[str, Any]:
-    """Changes only what is given: monthly, hourly, action, emails and webhook. None takes a limit away."""
-    given = {name: None if value is None else str(value) for name, value in changes.items()}
-    return connection.post("budgets/", {"team": team, "experiment": experiment, **given})
+def set_budget(
+    *,
+    team: str = "",
+    experiment: str = "",
+    monthly: Amount | EllipsisType | None = ...,
+    hourly: Amount | EllipsisType | None = ...,
+    action: str | None = None,
+    emails: str | Sequence[str] | None = None,
+    webhook: str | None = None,
+) -> dict[str, Any]:
+    """Changes only what is given. None takes a limit away."""
+    limits = {"monthly": monthly, "hourly": hourly}
+    changes = {name: None if limit is None else str(limit) for name, limit in limits.items() if limit is not ...}
+    emails = emails if emails is None or isinstance(emails, str) else ", ".join(emails)
+    changes |= _given(action=action, emails=emails, webhook=webhook)
+    return connection.post("budgets/", {"team": team, "experiment": experiment, **changes})
 
 
 def list_budgets() -> list[dict[str, Any]]:
     return list(connection.pages("budgets/"))
 
 
-def relabel(run: str, **labels: str) -> dict[str, Any]:
-    """Gives a run another team, experiment or model_family."""
-    return connection.post(f"runs/{quote(run, safe='')}/labels/", labels)
+def relabel(
+    run: str, *, team: str | None = None, experiment: str | None = None, model_family: str | None = None
+) -> dict[str, Any]:
+    """Gives a run other labels. An empty one is taken away."""
+    labels = _given(team=team, experiment=experiment, model_family=model_family)
+    return connection.post(f"runs/{connection.segment(run)}/labels/", labels)
+
+
+def _given(**values: str | None) -> dict[str, str | None]:
+    return {name: value for name, value in values.items() if value is not None}

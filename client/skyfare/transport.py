@@ -26,8 +26,7 @@ class Transport:
     """Keeps one connection for each thread and host."""
 
     def __init__(self, url: str, token: str, *, patience: float = 0, advice: str = "") -> None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
+        if not _is_address(url):
             raise BadInput(f"{url!r} is not a server's address. Write it like https://skyfare.example.com.")
         if not (token.isascii() and token.isprintable()):
             raise BadInput("The token holds characters that no token has. Copy it again.")
@@ -51,7 +50,8 @@ class Transport:
         headers = {"User-Agent": f"skyfare/{__version__}", **(headers or {})}
         if target.startswith("/"):
             target, headers["Authorization"] = self.url + target, f"Bearer {self.token}"
-        if asked := urlencode({key: value for key, value in query.items() if value is not None}, doseq=True):
+        given = {key: value for key, value in query.items() if value is not None}
+        if asked := urlencode(given, doseq=True, errors="replace"):
             target += ("&" if "?" in target else "?") + asked
         started, pause = time.monotonic(), 0.2
         while True:
@@ -92,6 +92,15 @@ class Transport:
             raise
         kept[parts.netloc] = connection, time.monotonic()
         return reply
+
+
+def _is_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        host = (parts.hostname or "").encode("idna")
+        return parts.scheme in ("http", "https") and bool(host) and parts.port != 0 and parts.path.isascii()
+    except ValueError:
+        return False
 
 
 def error_of(reply: Reply) -> SkyfareError:

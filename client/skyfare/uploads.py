@@ -42,9 +42,8 @@ def require_within(limits: dict[str, int], sizes: list[tuple[str, int]]) -> None
 def _list(field: str, destination: str, source: Path) -> tuple[str, Found]:
     if source.is_dir():
         return destination, list(_folder(source, field == "workdir"))
-    folder, _, name = (f"{destination}/{source.name}" if field == "dataset" else destination.rstrip("/")).rpartition(
-        "/"
-    )
+    target = f"{destination}/{source.name}" if field == "dataset" else destination.rstrip("/")
+    folder, _, name = target.rpartition("/")
     return folder or "/", [(source, trees.outline(source, name, source.stat()))]
 
 

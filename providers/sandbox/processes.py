@@ -12,11 +12,13 @@ from pathlib import Path
 
 import psutil
 
+from skyfare.local_server import birth
+
 MARK = "SKYFARE_SANDBOX_MACHINE"
 INDEX_SETTINGS = ("PIP_", "UV_", "CONDA_CHANNEL", "NPM_CONFIG_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, float]:
+def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, int]:
     """Run the folder's boot script in a process group that outlives us. Returns its leader's pid and birth time."""
     home = folder / "home"
     home.mkdir(exist_ok=True)
@@ -47,21 +49,11 @@ def boot(folder: Path, rank: int, address: str, delay: float) -> tuple[int, floa
         ["bash", "-c", script], cwd=home, env=environment, umask=0o022, start_new_session=True, capture_output=True
     )
     pid = int(started.stdout)
-    return pid, _birth(pid) or 0
-
-
-def _birth(pid: int) -> float | None:
-    """When a living process began, counted from the host's boot so that a clock change does not move it."""
-    try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else process.create_time() - psutil.boot_time()
-    except psutil.Error:
-        return None
+    return pid, int(birth(pid) or 0)
 
 
 def is_alive(pid: int, born: float) -> bool:
-    birth = _birth(pid)
-    return birth is not None and abs(birth - born) < 2
+    return birth(pid) == str(int(born))
 
 
 def announce(folder: Path, at: float, deadline: float) -> None:

@@ -69,6 +69,9 @@ class Checkpointer:
             except trees.Damaged as error:
                 shutil.rmtree(self.folder)
                 damage = {"damaged": checkpoint["number"], "why": ascii(str(error))[1:-1][:1000]}
+            except BaseException:
+                shutil.rmtree(self.folder, ignore_errors=True)  # or a cluster's next job would take it for whole
+                raise
         self.folder.mkdir(parents=True, exist_ok=True)
         self._restored = self._marks = snapshots.marks(snapshots.scan(self.folder))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skyfare.agent.link import Link
 from skyfare.agent.snapshots import Moving
-from skyfare.errors import Forbidden
+from skyfare.errors import BadInput, Forbidden
 from skyfare.trees import CHUNK_BYTES
 
 UPLOADERS = 6
@@ -63,7 +63,7 @@ class Uploader:
         slot = self._slot(expected)
         try:
             self.link.upload(slot["url"], data)
-        except Forbidden:  # signed URLs die early with the temporary key that signed them
+        except (Forbidden, BadInput):  # it has expired, or its temporary key has; GCS and S3 say that with a 400
             with self._lock:
                 self._slots = []
             slot = self._slot(expected)

@@ -65,13 +65,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: list[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
-    own = words.index("--") if "--" in words else len(words)
-    for at in range(own - 1):
-        if words[at] in ("-o", "--output") and words[at + 1] == "json":  # as SkyPilot spells it
-            words[at : at + 2] = ["--json"] * 2
-    output.as_json = "--json" in words[:own]
-    words[:own] = [word for word in words[:own] if word != "--json"]
+    words, output.as_json = _without_json_flag(list(sys.argv[1:] if argv is None else argv))
     try:
         status = _dispatch(words) or 0
         sys.stdout.flush()
@@ -84,6 +78,20 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except OSError as error:
+        output.fail(SkyfareError(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}."))
+        return 1
+
+
+def _without_json_flag(words: list[str]) -> tuple[list[str], bool]:
+    """It may stand anywhere before a `--`."""
+    end = words.index("--") if "--" in words else len(words)
+    own = [word for word in words[:end] if word != "--json"]
+    # `-o json` is SkyPilot's spelling. After `ssh`, which SkyPilot lacks, it belongs to the user's own command.
+    for at in reversed(range(0 if own[:1] == ["ssh"] else len(own))):
+        if own[at : at + 2] in (["-o", "json"], ["--output", "json"]):
+            del own[at : at + 2]
+    return own + words[end:], len(own) < end
 
 
 def _dispatch(words: list[str]) -> int | None:

@@ -27,7 +27,7 @@ def _list(path: str, columns: tuple[str, ...]) -> None:
 
 
 def _delete(path: str, said: str) -> None:
-    connection.server().send("DELETE", f"/api/v1/{path}")
+    connection.delete(path)
     output.show({"removed": True}, said)
 
 

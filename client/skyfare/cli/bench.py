@@ -1,14 +1,12 @@
 """Benchmarks. They live with the server's code, so each runs in a process of its own and answers in JSON."""
 
-import json
-import subprocess
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from skyfare import local_server
 from skyfare.cli import output
 from skyfare.cli.bench_server import add_server_benchmarks
-from skyfare.errors import BadInput, SkyfareError
+from skyfare.errors import BadInput
 
 
 def bench(parser: ArgumentParser) -> None:
@@ -36,14 +34,7 @@ def bench(parser: ArgumentParser) -> None:
 
 
 def run(module: str, *arguments: object) -> Any:
-    command, environment = local_server.python(module, *map(str, arguments))
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
-    if done.returncode:
-        raise SkyfareError(f"The benchmark failed with status {done.returncode}.")
-    answer = json.loads(done.stdout)
-    if "error" in answer:
-        raise BadInput(**answer["error"])
-    return answer
+    return local_server.answer("benchmark", module, *arguments)
 
 
 def _require_positive(asked: Namespace, *names: str) -> None:

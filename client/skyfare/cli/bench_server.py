@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from skyfare import local_server
 from skyfare.cli import output
+from skyfare.clouds import CLOUD_NAMES
 from skyfare.errors import BadInput
 
 REQUESTS = ("launch", "status", "logs", "jobs", "serve")
@@ -57,7 +58,7 @@ def _add_load_flags(load: ArgumentParser) -> None:
     load.add_argument("-n", type=_count, default=10, help="concurrent requests of each kind")
     load.add_argument("-r", "--requests", nargs="+", default=[], choices=(*REQUESTS, "all"), help="CLI commands")
     load.add_argument("--apis", nargs="+", default=[], choices=(*APIS, "all"), help="API calls")
-    load.add_argument("--clouds", nargs="+", default=["sandbox"], choices=("sandbox", *output.CLOUD_NAMES))
+    load.add_argument("--clouds", nargs="+", default=["sandbox"], choices=("sandbox", *CLOUD_NAMES))
     load.add_argument("--run-async", action="store_true", help="time a launch until it is accepted, not until it ends")
     load.add_argument("--url", help="another server, with its token in SKYFARE_BENCH_TOKEN")
     load.add_argument("-y", "--yes", action="store_true", help="agree to pay for a real cloud")
@@ -65,7 +66,7 @@ def _add_load_flags(load: ArgumentParser) -> None:
     many.add_argument("-t", "--clients", type=_count, metavar="N", help="each is a run that sends the whole burst")
     many.add_argument("--cpus", metavar="X", help="for each client, as in a task")
     many.add_argument("--memory", metavar="X")
-    many.add_argument("--client-cloud", default="sandbox", choices=("sandbox", *output.CLOUD_NAMES))
+    many.add_argument("--client-cloud", default="sandbox", choices=("sandbox", *CLOUD_NAMES))
     code = many.add_mutually_exclusive_group()
     code.add_argument("--workdir", metavar="DIR", help="a checkout for the clients to install")
     code.add_argument("--branch", help="or a branch of --repo")

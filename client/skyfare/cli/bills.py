@@ -2,7 +2,6 @@ import itertools
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
-from urllib.parse import quote
 
 from skyfare import bills as uploading
 from skyfare import connection, spend
@@ -142,7 +141,7 @@ def _show(asked: Namespace) -> None:
         head = f"{bill['name']}: {terms.format(**bill['rounded'])} {currency(bill)}"
         more = "\nThere are smaller lines too: --limit 0 shows all." if next(lines, None) else ""
         return output.show(bill, f"{head}\n\n{_lines(bill['lines'])}{more}")
-    run = connection.get(f"runs/{quote(asked.which, safe='')}/bill/")
+    run = connection.get(f"runs/{connection.segment(asked.which)}/bill/")
     notes = [
         f"{x['at']}: attempt {x['attempt']} went from {x['old']} to {x['new']}: {x['cause']}."
         for x in run["restatements"]
@@ -161,7 +160,7 @@ def _flags(asked: Namespace) -> None:
 
 
 def _remove(asked: Namespace) -> None:
-    connection.server().call("DELETE", f"/api/v1/bills/{asked.bill}/")
+    connection.delete(f"bills/{asked.bill}/")
     output.show({"removed": asked.bill}, f"Bill {asked.bill} is removed.")
 
 

@@ -27,9 +27,7 @@ def _set(asked: Namespace) -> None:
     given = {name: getattr(asked, name) for name in ("team", "experiment", "monthly", "hourly", "action", "webhook")}
     changes = {name: value for name, value in given.items() if value is not None}
     changes |= {name: None for name in ("monthly", "hourly") if changes.get(name) == "none"}
-    if asked.email:
-        changes["emails"] = ", ".join(asked.email)
-    budget = spend.set_budget(**changes)
+    budget = spend.set_budget(**changes, emails=asked.email)
     output.show(budget, _table([budget]))
 
 
@@ -39,7 +37,7 @@ def _list(asked: Namespace) -> None:
 
 
 def _remove(asked: Namespace) -> None:
-    connection.server().call("DELETE", "/api/v1/budgets/", team=asked.team, experiment=asked.experiment)
+    connection.delete("budgets/", team=asked.team, experiment=asked.experiment)
     output.show({"removed": True}, "The budget is removed.")
 
 

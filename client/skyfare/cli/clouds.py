@@ -8,6 +8,7 @@ from typing import Any
 
 from skyfare import connection, credentials
 from skyfare.cli import output
+from skyfare.clouds import CLOUD_NAMES
 from skyfare.credentials.reading import decode
 from skyfare.errors import BadInput, NotFound
 
@@ -51,7 +52,7 @@ def _connect(asked: Namespace) -> int:
     except credentials.Unusable as error:
         raise BadInput(str(error), field="credentials") from None
     body = {"cloud": asked.cloud, "name": asked.name, "credentials": given, "settings": settings, "force": asked.force}
-    output.say(f"Checking with {output.CLOUD_NAMES[asked.cloud]} and reading its prices, which can take a few minutes.")
+    output.say(f"Checking with {CLOUD_NAMES[asked.cloud]} and reading its prices, which can take a few minutes.")
     report = _follow(connection.post("clouds/", body))
     if report["ok"]:
         verdict = f"Launches now buy real machines. Try one: `skyfare clouds check {report['account']} --launch`."

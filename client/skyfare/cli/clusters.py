@@ -13,7 +13,7 @@ SETTLED = {"stop": ("stopped",), "start": ("idle", "running")}
 
 
 def path(name: str, more: str = "") -> str:
-    return f"clusters/{api.escape(name, safe='')}/{more}"
+    return f"clusters/{connection.segment(name)}/{more}"
 
 
 def follow_job(cluster: dict[str, Any], detach: bool) -> int:
@@ -84,7 +84,7 @@ def _queue(asked: Namespace) -> None:
 
 
 def _existing() -> list[str]:
-    return [run.name for run in api.runs(limit=None, kind="cluster", state=api.UNDER_WAY)]
+    return [run.name for run in api.listed(None, kind="cluster", state=api.UNDER_WAY)]
 
 
 def _add_names(parser: ArgumentParser) -> None:
@@ -95,7 +95,7 @@ def _add_names(parser: ArgumentParser) -> None:
 
 def _chosen(asked: Namespace, doing: str) -> list[str]:
     if asked.all:
-        names = [run.name for run in api.runs(limit=None, kind="cluster", state=api.UNDER_WAY, mine="true")]
+        names = [run.name for run in api.listed(None, kind="cluster", state=api.UNDER_WAY, mine="true")]
     elif not (names := asked.clusters):
         raise BadInput("Name a cluster, or pass --all.")
     if names:

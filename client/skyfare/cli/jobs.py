@@ -7,6 +7,8 @@ from skyfare import api
 from skyfare.cli import output, runs
 from skyfare.errors import BadInput, NotFound
 
+MOST_COPIES = 10_000
+
 
 def jobs(parser: ArgumentParser) -> None:
     from skyfare.cli.launch import add_launch_flags
@@ -42,6 +44,8 @@ def _launch(asked: Namespace) -> int:
 
     if asked.pool:
         raise BadInput("Skyfare has no worker pools. Leave out --pool, or keep machines warm with a cluster.")
+    if asked.num_jobs is not None and not 1 <= asked.num_jobs <= MOST_COPIES:
+        raise BadInput(f"--num-jobs is from 1 to {MOST_COPIES:,}.", code="usage")
     file = read_tasks(asked, asked.file)
     if file.parallel:
         raise BadInput(f"{file.label}: execution: Skyfare has no job groups. Launch each task by itself.")
@@ -60,14 +64,14 @@ def _launch(asked: Namespace) -> int:
 
 
 def _queue(asked: Namespace) -> None:
-    found = api.runs(limit=None if asked.all else 100, kind="job", state=api.UNDER_WAY if asked.skip_finished else None)
+    found = api.listed(None if asked.all else 100, kind="job", state=api.UNDER_WAY if asked.skip_finished else None)
     runs.show_runs([run.json for run in found])
 
 
 def _named(name: str | None, **filters: str | list[str]) -> list[str]:
     """The jobs and pipelines that carry a task's name, newest first."""
     pattern = rf"{re.escape(name) if name else '.*'}(-\d{{8}}-\d{{6}}(-\w+)?)?"
-    found = [run.json for run in api.runs(limit=None if name or filters else 1, kind="job", **filters)]
+    found = [run.json for run in api.listed(None if name or filters else 1, kind="job", **filters)]
     names = (each for run in found for each in (run["pipeline"], run["name"]) if each and re.fullmatch(pattern, each))
     return list(dict.fromkeys(names))
 

@@ -8,6 +8,7 @@ from skyfare import api
 from skyfare.cli import clusters, output, runs
 from skyfare.cli.quotes import price, quote_text, selected
 from skyfare.cli.tasks import add_task_flags, read_tasks
+from skyfare.clouds import CLOUD_NAMES
 from skyfare.errors import BadInput, NotFound
 from skyfare.spec import Task, review
 from skyfare.spec.files import TaskFile
@@ -74,9 +75,7 @@ def _launch(asked: Namespace) -> int:
     with blaming(file):
         check_locally(task, asked)
         if not existing:
-            confirm(
-                api.quote(task, cloud=asked.cloud, sandbox=asked.sandbox, kind="cluster"), asked, "the whole cluster"
-            )
+            confirm(api.quote_as("cluster", task, asked.cloud, asked.sandbox), asked, "the whole cluster")
         run = api.launch(file.tasks[0], cloud=asked.cloud, sandbox=asked.sandbox, cluster=asked.cluster)
     return clusters.follow_job(run.json, asked.detach)
 
@@ -117,7 +116,7 @@ def announce(run: api.Run, quoted: bool) -> None:
     if quote and not quoted:
         output.say(quote_text(quote))
     if quote and (choice := selected(quote)):
-        output.say(f"Dispatching job to {output.CLOUD_NAMES[choice['provider']]} {choice['zone']}...")
+        output.say(f"Dispatching job to {CLOUD_NAMES[choice['provider']]} {choice['zone']}...")
         output.say(f"Job launched. Run: {run.name}")
     else:
         output.say(f"{run.json['reason']}\nJob {run.json['state']}. Run: {run.name}")

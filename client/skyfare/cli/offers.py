@@ -3,6 +3,7 @@ from typing import Any
 
 from skyfare import api
 from skyfare.cli import output
+from skyfare.clouds import CLOUD_NAMES
 
 
 def offers(parser: ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def _offers(asked: Namespace) -> None:
 def show_offers(found: list[dict[str, Any]]) -> None:
     rows = [
         (
-            *(output.CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
+            *(CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
             *(each["accelerator"] and f"{each['accelerator']}:{each['count']}", each["market"]),
             *(output.dollars(each["price_per_hour"]), f"{output.span(each['seen_at'])} ago"),
             "sold out" if each["available"] == 0 else "",

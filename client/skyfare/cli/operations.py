@@ -1,27 +1,12 @@
 """Commands for the server's own host. They read SKYFARE_HOME and DATABASE_URL as the server does."""
 
-import json
 import os
-import subprocess
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
 from skyfare import local_server
 from skyfare.cli import output
-from skyfare.errors import BY_HTTP_STATUS, SkyfareError
 
 CONTENTS = "{runs:,} runs, {checkpoints:,} checkpoints, {bills:,} bills and {files:,} stored files"
-
-
-def _operate(action: str, argument: str) -> dict[str, Any]:
-    command, environment = local_server.python("operations", action, argument)
-    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
-    if done.returncode:
-        raise SkyfareError(f"The {action} failed with status {done.returncode}.")
-    answer = json.loads(done.stdout)
-    if "error" in answer:
-        raise BY_HTTP_STATUS.get(answer["status"], SkyfareError)(**answer["error"])
-    return answer
 
 
 def backup(parser: ArgumentParser) -> None:
@@ -30,7 +15,7 @@ def backup(parser: ArgumentParser) -> None:
 
 
 def _backup(asked: Namespace) -> None:
-    saved = _operate("backup", asked.file)
+    saved = local_server.answer("backup", "operations", "backup", asked.file)
     output.show(saved, f"Saved {CONTENTS.format(**saved)} to {asked.file}. It holds secrets: guard it as the server.")
 
 
@@ -40,7 +25,7 @@ def restore(parser: ArgumentParser) -> None:
 
 
 def _restore(asked: Namespace) -> None:
-    restored = _operate("restore", asked.file)
+    restored = local_server.answer("restore", "operations", "restore", asked.file)
     output.show(restored, f"Restored {CONTENTS.format(**restored)}, as of {restored['made_at']}. Start the server.")
 
 
@@ -50,5 +35,5 @@ def rotate_key(parser: ArgumentParser) -> None:
 
 
 def _rotate_key(asked: Namespace) -> None:
-    done = _operate("rotate", "forget" if asked.forget_old else "new")
+    done = local_server.answer("change of key", "operations", "rotate", "forget" if asked.forget_old else "new")
     output.show(done, f"{done['resealed']} secrets are under the newest key. Earlier keys kept: {done['keys'] - 1}.")

@@ -7,7 +7,6 @@ from typing import Any
 
 from skyfare.errors import SkyfareError
 
-CLOUD_NAMES = {"aws": "AWS", "gcp": "GCP", "azure": "Azure", "lambda": "Lambda"}
 as_json = False
 
 

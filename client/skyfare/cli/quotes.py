@@ -6,7 +6,7 @@ from typing import Any
 
 from skyfare import api
 from skyfare.cli import output
-from skyfare.cli.output import CLOUD_NAMES
+from skyfare.clouds import CLOUD_NAMES
 
 
 def why(parser: ArgumentParser) -> None:

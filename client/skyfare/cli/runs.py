@@ -7,6 +7,7 @@ from skyfare import api, connection
 from skyfare.cli import output
 from skyfare.cli.activity import activity_lines
 from skyfare.cli.output import dollars, span, table
+from skyfare.clouds import CLOUD_NAMES
 
 EXIT_STATUS = {"succeeded": 0, "failed": 100, "cancelled": 103}
 UNFINISHED = 101
@@ -77,7 +78,7 @@ def show_run(run: dict[str, Any]) -> None:
         header = ("#", "PROVIDER", "INSTANCE", "ZONE", "MARKET", "DURATION", "ACCRUED", "BILLED", "$/GPU-HOUR", "ENDED")
         rows = [
             (
-                *(each["number"], output.CLOUD_NAMES[each["provider"]], each["instance_type"], each["zone"]),
+                *(each["number"], CLOUD_NAMES[each["provider"]], each["instance_type"], each["zone"]),
                 *(each["market"], span(each["started_at"], each["ended_at"])),
                 dollars(each["cost"]["accrued"]),
                 *(_in_currency(each["cost"], name) for name in ("billed", "per_gpu_hour")),

@@ -41,7 +41,7 @@ def serve(parser: ArgumentParser) -> None:
 
 
 def _path(name: str) -> str:
-    return f"services/{api.escape(name, safe='')}/"
+    return f"services/{connection.segment(name)}/"
 
 
 def _text(service: dict[str, Any]) -> str:
@@ -62,7 +62,7 @@ def _submit(asked: Namespace) -> None:
     task = file.only_task()
     with launch.blaming(file):
         launch.check_locally(task, asked)
-        quote = api.quote(task, cloud=asked.cloud, sandbox=asked.sandbox, kind="replica")
+        quote = api.quote_as("replica", task, asked.cloud, asked.sandbox)
         if asked.dry_run:
             return output.show(quote, quote_text(quote))
         if policy := task.service and task.service.policy:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from skyfare import api, connection, home
+from skyfare import connection, home
 from skyfare.cli import output
 from skyfare.errors import SkyfareError
 from skyfare.websocket import WebSocket
@@ -32,7 +32,7 @@ def _add_node(parser: argparse.ArgumentParser) -> None:
 
 
 def _route(asked: argparse.Namespace) -> str:
-    return f"runs/{api.escape(asked.run, safe='')}/ssh/{abs(asked.node)}/"
+    return f"runs/{connection.segment(asked.run)}/ssh/{abs(asked.node)}/"
 
 
 def _key() -> Path:

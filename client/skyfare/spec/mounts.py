@@ -23,6 +23,8 @@ class GitWorkdir(Part):
 def _source(value: Any) -> Any:
     if not all(isinstance(item, str) for item in (value if isinstance(value, list) else [value or ""])):
         raise ValueError("Write a bucket's URL, a local path, or a list of local paths.")
+    if isinstance(value, list) and any(map(is_remote, value)):
+        raise ValueError("A list holds only local paths. Give each bucket a destination of its own.")
     return value
 
 

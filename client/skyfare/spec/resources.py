@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from skyfare.clouds import CLOUD_NAMES
 from skyfare.spec import accelerators, units
 from skyfare.spec.accelerators import Accelerator
 from skyfare.spec.base import Part, Text, as_list, lower, parsed_by, refuse, upper
 
-CLOUDS = ("aws", "gcp", "azure", "lambda")
+CLOUDS = tuple(CLOUD_NAMES)
 CLOUD_SPELLINGS = {"k8s": "kubernetes", "lambda_cloud": "lambda", "lambdacloud": "lambda"}
 DEFAULT_DISK_GB = 256
 MAX_CANDIDATES = 200

@@ -1,5 +1,6 @@
 """What is wrong with a well-formed task. `validate` reports all of it; a launch refuses what it cannot do without."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -108,14 +109,19 @@ def local_sources(task: Task) -> Iterator[tuple[str, str, Path]]:
     """The field, destination and path of everything that comes from this machine."""
     task = task.expanded()
     if isinstance(task.workdir, str):
-        yield "workdir", WORKDIR, Path(task.workdir).expanduser()
+        yield "workdir", WORKDIR, _local(task.workdir)
     if task.dataset and not is_remote(task.dataset.uri):
-        yield "dataset", DATASET, Path(task.dataset.uri).expanduser()
+        yield "dataset", DATASET, _local(task.dataset.uri)
     for destination, mount in task.file_mounts.items():
         for source in mount.local_sources:
-            path = Path(source).expanduser()
+            path = _local(source)
             inside = isinstance(mount.source, list)  # each item of a list keeps its own name
             yield f"file_mounts.{destination}", f"{destination}/{path.name}" if inside else destination, path
+
+
+def _local(written: str) -> Path:
+    """Path's own `expanduser` raises where `~name` is no user. Such a path is simply missing."""
+    return Path(written if "\0" in written else os.path.expanduser(written))
 
 
 def missing_paths(task: Task) -> Iterator[BadInput]:

@@ -188,3 +188,13 @@ def test_any_text_is_a_task_or_a_plain_error(text):
             assert Task(**json.loads(json.dumps(task.to_document()))).candidates == task.candidates
     except BadInput as error:
         assert error.message
+
+
+def test_a_home_that_does_not_exist_is_a_missing_path():
+    [problem] = review.missing_paths(parse("workdir: ~no-such-user/code"))
+    assert "There is no folder ~no-such-user/code" in problem.message
+
+
+def test_a_bucket_in_a_list_of_local_paths_is_refused_and_not_dropped():
+    with pytest.raises(BadInput, match="only local paths"):
+        parse("file_mounts: {/data: {name: both, source: [./here, 's3://there']}}")
