@@ -28,6 +28,11 @@ class OfferJson(serializers.Serializer):
     simulated = serializers.BooleanField()
 
 
+class ListedOffer(OfferJson):
+    id = serializers.IntegerField()
+    available = serializers.IntegerField(allow_null=True, help_text="Machines to be had, where the cloud says.")
+
+
 class OfferFilter(serializers.Serializer):
     gpus = serializers.CharField(required=False, help_text="A100 for any number of them, or A100:8.")
     cloud = serializers.CharField(required=False)
@@ -35,7 +40,7 @@ class OfferFilter(serializers.Serializer):
 
 
 @paged
-@extend_schema(parameters=[OfferFilter], responses=OfferJson(many=True))
+@extend_schema(parameters=[OfferFilter], responses=ListedOffer(many=True))
 @api_view(["GET"])
 def list_offers(request: Request) -> Response:
     """Current offers, cheapest first. They are simulated while no cloud is connected."""

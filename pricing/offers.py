@@ -1,6 +1,5 @@
 """Which offers are current, and which of them suit a task's hardware."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -113,7 +112,7 @@ def why_none(task: Task, simulated: bool) -> str:
 
 
 def iso(moment: datetime | None) -> str | None:
-    return re.sub(r"\+00:00$", "Z", moment.isoformat()) if moment else None
+    return moment.isoformat().replace("+00:00", "Z") if moment else None
 
 
 def offer_json(offer: Offer, simulated: bool, seen_at: datetime, price: Decimal | None = None) -> dict[str, Any]:

@@ -146,7 +146,6 @@ class Item(NamedTuple):
 class Provider(Protocol):
     """Methods raise only `providers.errors`, and keep nothing in memory that another worker would need."""
 
-    can_stop: bool
     settle_seconds: int  # how long after a launch call its machines may still be missing from `machines`
 
     def catalog(self) -> PriceList:

@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, BinaryIO, Literal
@@ -104,7 +104,9 @@ class Bucket:
                 self.delete_paths(batch)
 
     def delete_paths(self, paths: list[str]) -> None:
-        obstore.delete(self.store, paths)
+        for path in paths:
+            with suppress(FileNotFoundError):
+                obstore.delete(self.store, path)
 
     def keys(self, prefix: str) -> Iterator[str]:
         return (item.key for item in self.items(prefix))

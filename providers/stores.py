@@ -18,6 +18,7 @@ from providers.base import Item
 
 DISK = "disk"
 PART_BYTES = 64 * 2**20
+ABANDONED_SECONDS = 86400  # longer than the URLs of an upload's parts last
 
 
 class Store(Protocol):
@@ -97,6 +98,7 @@ class DiskStore:
     def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
         if size <= PART_BYTES:
             return {"urls": [self.signed_url("PUT", key, seconds)], "part_bytes": size, "ticket": None}
+        self._drop_abandoned_parts()
         ticket = uuid.uuid4().hex
         urls = [self.signed_url("PUT", f"parts/{ticket}/{number}", seconds) for number in range(-(-size // PART_BYTES))]
         return {"urls": urls, "part_bytes": PART_BYTES, "ticket": ticket}
@@ -112,6 +114,13 @@ class DiskStore:
         self.path(key).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         os.replace(folder / "0", self.path(key))
         shutil.rmtree(folder)
+
+    def _drop_abandoned_parts(self) -> None:
+        """A reclaim, or a file that changes, leaves an upload that nobody will finish."""
+        for folder in self.root.glob("parts/*"):
+            with suppress(FileNotFoundError):
+                if folder.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                    shutil.rmtree(folder)
 
 
 def _signature(method: str, key: str, expires: str, secret: str | None = None) -> str:

@@ -28,7 +28,7 @@ class Box:
 
 
 class FaultyCloud:
-    can_stop, ssh_user, settle_seconds = True, "", 20
+    settle_seconds = 20
 
     def __init__(self, chance: random.Random, now: Callable[[], datetime], meanwhile: Callable[[], bool]) -> None:
         """`meanwhile` may crash the caller, or let the world go on. It says whether that took long."""

@@ -12,6 +12,7 @@ from providers import stores
 from skyfare.trees import Damaged
 
 KEPT = 2
+BATCH = 200
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +41,8 @@ def prune(run_id: int, kept: int = KEPT) -> None:
 
 def sweep() -> None:
     """Once an attempt's machines are gone, nothing more of theirs can arrive."""
-    for saving in Saving.objects.filter(swept=False, attempt__ended_at__isnull=False).select_related("attempt")[:200]:
+    due = Saving.objects.filter(swept=False, attempt__ended_at__isnull=False).select_related("attempt")
+    for saving in due.order_by("?")[:BATCH]:  # so that those in a store that keeps failing cannot crowd out the rest
         try:
             _sweep(saving)
         except OSError as error:
@@ -58,7 +60,8 @@ def _sweep(saving: Saving) -> None:
         if Checkpoint.objects.filter(pk__in=[each.pk for each in held], pruned=True).exists():
             return
         store = stores.store_named(saving.store)
-        store.delete([key for key in store.keys(saving.prefix) if key not in needed])
+        with suppress(FileNotFoundError):  # someone has deleted the bucket
+            store.delete([key for key in store.keys(saving.prefix) if key not in needed])
     Saving.objects.filter(pk=saving.pk).update(swept=True)
 
 

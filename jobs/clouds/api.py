@@ -16,15 +16,26 @@ from providers import policies
 from providers.models import SANDBOX, CloudAccount
 from skyfare import credentials
 from skyfare.errors import NotFound
+from skyfare.spec.base import did_you_mean
+
+SETTING: dict[str, Any] = {"required": False, "allow_null": True}
 
 
 class KnownSettings(serializers.Serializer):
-    regions = serializers.ListField(child=serializers.RegexField(r"^[a-z0-9-]+\Z"), required=False, allow_null=True)
+    regions = serializers.ListField(child=serializers.RegexField(r"^[a-z0-9-]+\Z"), **SETTING)
     subnets = serializers.DictField(
-        child=serializers.ListField(child=serializers.CharField(), allow_empty=False), required=False, allow_null=True
+        child=serializers.ListField(child=serializers.CharField(), allow_empty=False), **SETTING
     )
-    images = serializers.DictField(child=serializers.CharField(), required=False, allow_null=True)
-    resource_group = serializers.RegexField(r"^[\w.()-]+\Z", required=False, allow_null=True)
+    images = serializers.DictField(child=serializers.CharField(), **SETTING)
+    network = serializers.CharField(**SETTING)
+    resource_group = serializers.RegexField(r"^[\w.()-]+\Z", **SETTING)
+    ssh_user = serializers.RegexField(r"^[\w.-]+\Z", **SETTING)
+    bills = serializers.CharField(**SETTING)
+    # For reaching a stand-in.
+    endpoint = serializers.CharField(**SETTING)
+    storage_endpoint = serializers.CharField(**SETTING)
+    ssh_port = serializers.IntegerField(min_value=1, max_value=65535, **SETTING)
+    settle_seconds = serializers.IntegerField(min_value=0, max_value=3600, **SETTING)
 
 
 class NewAccount(serializers.Serializer):
@@ -35,8 +46,11 @@ class NewAccount(serializers.Serializer):
     force = serializers.BooleanField(default=False, help_text="Replace credentials even if machines go out of sight.")
 
     def validate_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
-        KnownSettings(data=settings).is_valid(raise_exception=True)
-        return settings
+        known = KnownSettings(data=settings)
+        for key in sorted(settings.keys() - known.fields.keys()):  # a mistyped `regions` would mean all of them
+            raise serializers.ValidationError(f"There is no setting {key}.{did_you_mean(key, known.fields)}")
+        known.is_valid(raise_exception=True)
+        return dict(known.validated_data)
 
 
 class Account(serializers.ModelSerializer):

@@ -41,7 +41,7 @@ def launch(user: User, name: str, submission: Submission) -> tuple[Run, Command]
     if autostop:
         set_autostop(user, run, autostop)
     command = _add(user, run, submission, prepares=True)
-    return start(user, run), command
+    return Run.objects.get(pk=run.pk), command
 
 
 def _begin(run: Run) -> None:
@@ -70,6 +70,7 @@ def _add(user: User, run: Run, submission: Submission, prepares: bool) -> Comman
             return earlier
         if run.state == State.STOPPING or (run.state == State.STOPPED and not prepares):
             raise Refused(f"{run} is {run.state}. Start it with `skyfare start {run}`.")
+        _start_if_stopped(user, run)  # first: were that refused, the job would lie in wait for a later start
         number = run.commands.aggregate(last=Max("number"))["last"] + 1
         command = submitting.add_command(user, run, submission, mounts, number=number, prepares=prepares)
         audit(user, "cluster.exec", run, job=number)
@@ -122,10 +123,14 @@ def start(user: User, run: Run) -> Run:
     with _changing(run) as run:
         if run.state == State.STOPPING:
             raise Refused(f"{run} is still stopping. Start it once it has stopped.")
-        if run.state == State.STOPPED:
-            power.begin_start(run, f"Starting, as {user} asked.")
-            audit(user, "cluster.start", run)
+        _start_if_stopped(user, run)
     return run
+
+
+def _start_if_stopped(user: User, run: Run) -> None:
+    if run.state == State.STOPPED:
+        power.begin_start(run, f"Starting, as {user} asked.")
+        audit(user, "cluster.start", run)
 
 
 def down(user: User, run: Run) -> Run:

@@ -59,7 +59,7 @@ def tend(turn: Turn, provider: Provider) -> None:
             _lost(run, attempt)
         elif refusal and wanted == Power.STARTING:
             attempt.power = Power.STOPPING  # some of its machines may have started
-            move(run, State.STOPPING, f"{attempt.place} would not start the cluster. Try again later: {refusal}")
+            begin_stop(run, f"{attempt.place} would not start the cluster. Try again later: {refusal}")
         elif refusal:
             attempt.power = Power.ON
             Cluster.objects.filter(run=run).update(idle_minutes=None)

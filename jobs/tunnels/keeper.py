@@ -12,7 +12,7 @@ from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from accounts.tokens import local_url
-from jobs.models import Phase, Tunnel
+from jobs.models import Phase, Power, Tunnel
 from jobs.states import locked, note
 from jobs.tunnels import nodes
 from providers.booting import ssh_user
@@ -41,8 +41,8 @@ async def keep() -> None:
 
 
 def _wanted() -> list[Tunnel]:
-    """A released attempt's token is refused, so its nodes have nothing more to say."""
-    rows = Tunnel.objects.filter(attempt__ended_at=None).exclude(attempt__phase=Phase.RELEASED)
+    """A released attempt's nodes have nothing more to say, and a stopped machine's address goes to a stranger."""
+    rows = Tunnel.objects.filter(attempt__ended_at=None, attempt__power=Power.ON).exclude(attempt__phase=Phase.RELEASED)
     return list(rows.select_related("attempt__offer__account"))
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
+import obstore
 import requests
 from obstore.store import S3Store
 
@@ -37,6 +38,9 @@ class S3(Bucket):
 
     def region(self) -> str | None:
         return self._region
+
+    def delete_paths(self, paths: list[str]) -> None:
+        obstore.delete(self.store, paths)  # in one request
 
     def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
         if size <= buckets.PART_BYTES:

@@ -5,10 +5,20 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from providers import calls
-from providers.aws import auth, regions
+from providers.aws import auth, launching, regions
 from providers.aws.errors import tolerating, translated
-from providers.base import ATTEMPT_TAG, INSTALLATION_TAG, Connection, Group, Machine, MachineState, Resource, Tagged
-from providers.errors import BadRequest
+from providers.base import (
+    ATTEMPT_TAG,
+    INSTALLATION_TAG,
+    Connection,
+    Group,
+    Launch,
+    Machine,
+    MachineState,
+    Resource,
+    Tagged,
+)
+from providers.errors import BadRequest, OutcomeUnknown
 
 STATES: dict[str, MachineState] = {
     "pending": "pending",
@@ -22,13 +32,17 @@ TAKEN_BACK = ("Server.SpotInstance", "Server.ScheduledStop", "Server.Insufficien
 NOTICE_RUNS_OUT = timedelta(minutes=4)
 
 
+def launch(connection: Connection, launch: Launch) -> list[Machine]:
+    return [_machine(each, launch.group.region) for each in launching.run_instances(connection, launch)]
+
+
 def find(connection: Connection, group: Group) -> list[Machine]:
     instances = _instances(connection, group.region, _ours(connection, group))
     noticed = _under_notice(connection, group, instances)
-    return [machine(each, group.region, noticed=each["InstanceId"] in noticed) for each in instances]
+    return [_machine(each, group.region, noticed=each["InstanceId"] in noticed) for each in instances]
 
 
-def machine(instance: dict[str, Any], region: str, *, noticed: bool = False) -> Machine:
+def _machine(instance: dict[str, Any], region: str, *, noticed: bool = False) -> Machine:
     reason = instance.get("StateReason", {})
     disks = [each["Ebs"]["VolumeId"] for each in instance.get("BlockDeviceMappings", []) if "Ebs" in each]
     return Machine(
@@ -91,7 +105,11 @@ def inventory(connection: Connection) -> list[Tagged]:
         for each in _interfaces(connection, region, tagged):
             yield _tagged(each["TagSet"], region, each["AvailabilityZone"], _address(each, region))
 
-    return calls.each_region(regions.chosen(connection), read)[0]
+    chosen = regions.chosen(connection)
+    found, problems = calls.each_region(chosen, read)
+    if problems and len(problems) == len(set(chosen)):  # one region that is barred or down must not stop the sweep
+        raise OutcomeUnknown(f"No region of AWS could be listed. {problems[0]}")
+    return found
 
 
 def _switch(connection: Connection, group: Group, call: str, states: list[str]) -> None:

@@ -25,16 +25,8 @@ def compute(connection: Connection) -> Any:
     return _clients[key]
 
 
-def subscription_path(connection: Connection) -> str:
-    return f"/subscriptions/{auth.subscription(connection)}"
-
-
-def group_path(connection: Connection) -> str:
-    return f"{subscription_path(connection)}/resourceGroups/{auth.resource_group(connection)}"
-
-
 def network_path(connection: Connection, collection: str) -> str:
-    return f"{group_path(connection)}/providers/Microsoft.Network/{collection}"
+    return f"{auth.group_path(connection)}/providers/Microsoft.Network/{collection}"
 
 
 def send(connection: Connection, method: str, path: str, version: str, body: Any = None, **query: str) -> Any:

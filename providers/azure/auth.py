@@ -67,6 +67,14 @@ def resource_group(connection: Connection) -> str:
     return str(connection.settings.get("resource_group", "skyfare"))
 
 
+def subscription_path(connection: Connection) -> str:
+    return f"/subscriptions/{subscription(connection)}"
+
+
+def group_path(connection: Connection) -> str:
+    return f"{subscription_path(connection)}/resourceGroups/{resource_group(connection)}"
+
+
 def client_arguments(connection: Connection) -> dict[str, Any]:
     """For any management client. The SDK's own retries are off: they sleep in a worker, and repeat unknown outcomes."""
     return {

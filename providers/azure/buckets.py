@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 from urllib.parse import quote
 
-import obstore
 import requests
 from obstore.store import AzureStore
 
@@ -50,17 +49,12 @@ class Blob(Bucket):
 
     def region(self) -> str | None:
         if self.connection:
-            path = f"/subscriptions/{auth.subscription(self.connection)}/providers/Microsoft.Storage/storageAccounts"
+            path = f"{auth.subscription_path(self.connection)}/providers/Microsoft.Storage/storageAccounts"
             with suppress(ProviderError):
                 for account in _manage(self.connection, "GET", path)["value"]:
                     if account["name"] == self.location.bucket.split("/")[0]:
                         return str(account["location"]).lower()
         return None
-
-    def delete_paths(self, paths: list[str]) -> None:
-        for path in paths:
-            with suppress(FileNotFoundError):
-                obstore.delete(self.store, path)
 
     def begin_upload(self, key: str, size: int, seconds: int) -> dict[str, Any]:
         whole = super().begin_upload(key, size, seconds)
@@ -107,7 +101,7 @@ def create(connection: Connection, name: str, region: str) -> None:
     account, container = name.split("/")
     path = _account_path(connection, account)
     with suppress(BadRequest, BadCredentials):  # it exists elsewhere, or an admin made it for us
-        _manage(connection, "PUT", _group_path(connection), {"location": region}, "group")
+        _manage(connection, "PUT", auth.group_path(connection), {"location": region}, "group")
     settings = {
         "location": region,
         "kind": "StorageV2",
@@ -130,12 +124,8 @@ def _block_ids(ticket: str, count: int) -> list[str]:
     return [base64.b64encode(f"{ticket}{number:07d}".encode()).decode() for number in range(count)]
 
 
-def _group_path(connection: Connection) -> str:
-    return f"/subscriptions/{auth.subscription(connection)}/resourceGroups/{auth.resource_group(connection)}"
-
-
 def _account_path(connection: Connection, account: str) -> str:
-    return f"{_group_path(connection)}/providers/Microsoft.Storage/storageAccounts/{account}"
+    return f"{auth.group_path(connection)}/providers/Microsoft.Storage/storageAccounts/{account}"
 
 
 def _manage(connection: Connection, method: str, path: str, body: Any = None, api: str = "storage") -> Any:

@@ -34,17 +34,17 @@ def check(connection: Connection) -> list[Finding]:
         findings += found + [Finding("region", False, problem, optional=True) for problem in problems]
     except ProviderError as error:
         fix = f"Run `az role assignment create --role Reader --assignee {connection.credentials['client_id']} "
-        fix += f"--scope {arm.subscription_path(connection)}`."
+        fix += f"--scope {auth.subscription_path(connection)}`."
         findings.append(Finding("sizes and quotas", False, str(error).removesuffix(ASSIGN_ROLE), fix))
     return findings
 
 
 def _permissions(connection: Connection) -> list[Finding]:
-    if not arm.get(connection, arm.group_path(connection), arm.RESOURCES_VERSION):
+    if not arm.get(connection, auth.group_path(connection), arm.RESOURCES_VERSION):
         name = auth.resource_group(connection)
         fix = f"Run `az group create --name {name} --location eastus`."
         return [Finding("resource group", False, f"{name} does not exist", fix)]
-    path = f"{arm.group_path(connection)}/providers/Microsoft.Authorization/permissions"
+    path = f"{auth.group_path(connection)}/providers/Microsoft.Authorization/permissions"
     grants = list(arm.items(connection, path, "2022-04-01"))
 
     def matches(action: str, patterns: list[str]) -> bool:

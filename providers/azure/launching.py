@@ -74,7 +74,7 @@ def _body(connection: Connection, launch: Launch, name: str, subnet: str, guard:
     if identity := launch.identity:
         if not identity.startswith("/"):
             identity = (
-                f"{arm.group_path(connection)}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{identity}"
+                f"{auth.group_path(connection)}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{identity}"
             )
         body["identity"] = {"type": "UserAssigned", "userAssignedIdentities": {identity: {}}}
     return body

@@ -1,6 +1,7 @@
 """Launching, finding, stopping and removing a group of Azure VMs."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -69,12 +70,12 @@ def terminate(connection: Connection, group: Group) -> bool:
     return nothing_left
 
 
-def switch(connection: Connection, group: Group, call: str) -> None:
-    for name in _vms(connection, group):
-        with translated():
-            getattr(arm.compute(connection).virtual_machines, call)(
-                auth.resource_group(connection), name, polling=False
-            )
+def stop(connection: Connection, group: Group) -> None:
+    _switch(connection, group, arm.compute(connection).virtual_machines.begin_deallocate)
+
+
+def start(connection: Connection, group: Group) -> None:
+    _switch(connection, group, arm.compute(connection).virtual_machines.begin_start)
 
 
 def inventory(connection: Connection) -> list[Tagged]:
@@ -85,6 +86,12 @@ def inventory(connection: Connection) -> list[Tagged]:
                 group = Group(key, each["location"], each["location"])
                 found.append(Tagged(tags.get(INSTALLATION_TAG, ""), group, Resource(kind, each["id"])))
     return found
+
+
+def _switch(connection: Connection, group: Group, call: Callable[..., Any]) -> None:
+    for name in _vms(connection, group):
+        with translated():
+            call(auth.resource_group(connection), name, polling=False)
 
 
 def _allocated(connection: Connection, group: Group) -> list[Machine] | None:
@@ -123,7 +130,7 @@ def _machines(connection: Connection, vms: dict[str, dict[str, Any]]) -> list[Ma
         mine = [each for each in addresses if each["name"].startswith(f"{name}-ip")]
         provisioning = vm["properties"].get("provisioningState")
         state = "terminating" if provisioning == "Deleting" else POWER_STATES.get(_power(vm), "pending")
-        disk = f"{arm.group_path(connection)}/providers/Microsoft.Compute/disks/{name}-os"
+        disk = f"{auth.group_path(connection)}/providers/Microsoft.Compute/disks/{name}-os"
         machines.append(
             Machine(
                 id=name,
@@ -143,7 +150,7 @@ def _machines(connection: Connection, vms: dict[str, dict[str, Any]]) -> list[Ma
 def _evicted(connection: Connection, group: Group) -> list[Machine]:
     """An evicted VM is simply gone. The activity log says why, some minutes later."""
     since = (datetime.now(UTC) - timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
-    path = f"{arm.subscription_path(connection)}/providers/Microsoft.Insights/eventtypes/management/values"
+    path = f"{auth.subscription_path(connection)}/providers/Microsoft.Insights/eventtypes/management/values"
     query = {
         "$filter": f"eventTimestamp ge '{since}' and resourceGroupName eq '{auth.resource_group(connection)}'",
         "$select": "operationName,resourceId",
@@ -172,7 +179,7 @@ def _delete(connection: Connection, kind: str, resource: dict[str, Any], version
 
 def _listed(connection: Connection, collection: str, version: str) -> list[dict[str, Any]]:
     with translated(), suppress(ResourceNotFoundError):  # no resource group yet
-        return list(arm.items(connection, f"{arm.group_path(connection)}/providers/{collection}", version))
+        return list(arm.items(connection, f"{auth.group_path(connection)}/providers/{collection}", version))
     return []
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from providers import calls
-from providers.azure import arm
+from providers.azure import arm, auth
 from providers.base import Connection
 
 ALLOW_SSH = {
@@ -17,7 +17,7 @@ ALLOW_SSH = {
 
 def prepare(connection: Connection, region: str, *, ssh: bool) -> tuple[str, str]:
     """The ids of a subnet and a security group. Azure's default rules let in the network's own machines only."""
-    _ensure(connection, arm.group_path(connection), arm.RESOURCES_VERSION, {"location": region})
+    _ensure(connection, auth.group_path(connection), arm.RESOURCES_VERSION, {"location": region})
     guard = arm.network_path(connection, f"networkSecurityGroups/skyfare-{region}{'-ssh' if ssh else ''}")
     rules = {"securityRules": [ALLOW_SSH] if ssh else []}
     _ensure(connection, guard, arm.NETWORK_VERSION, {"location": region, "properties": rules})

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from providers import calls
-from providers.azure import arm, sizes
+from providers.azure import arm, auth, sizes
 from providers.azure.errors import RAISE_QUOTA, translated
 from providers.base import Connection, Listing, Signal
 
@@ -75,7 +75,7 @@ def _scores(connection: Connection, wanted: Sequence[Listing]) -> list[Signal]:
         return []
     places, names = sorted({each.region for each in wanted})[:8], sorted({_full_name(each) for each in wanted})[:5]
     question = {"desiredLocations": places, "desiredSizes": [{"sku": name} for name in names], "desiredCount": 1}
-    place = f"{arm.subscription_path(connection)}/providers/Microsoft.Compute/locations/{places[0]}"
+    place = f"{auth.subscription_path(connection)}/providers/Microsoft.Compute/locations/{places[0]}"
 
     def ask() -> list[Signal]:
         with translated():

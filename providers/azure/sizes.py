@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from providers import calls
-from providers.azure import arm
+from providers.azure import arm, auth
 from providers.azure.errors import translated
 from providers.base import Connection
 from providers.gpu_names import our_name
@@ -43,7 +43,7 @@ def offered(connection: Connection) -> set[str]:
 
 def in_region(connection: Connection, region: str) -> dict[str, Size]:
     def read() -> dict[str, Size]:
-        path, found = f"{arm.subscription_path(connection)}/providers/Microsoft.Compute/skus", {}
+        path, found = f"{auth.subscription_path(connection)}/providers/Microsoft.Compute/skus", {}
         with translated():  # as plain JSON: the SDK's models would take seconds over a region's 1,350 sizes
             for sku in arm.items(connection, path, "2021-07-01", **{"$filter": f"location eq '{region}'"}):
                 name = sku["name"].removeprefix(PREFIX)

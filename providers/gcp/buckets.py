@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import quote, urlencode, urlsplit
 
-import obstore
 from google.auth.crypt import RSASigner
 from obstore.store import GCSStore
 
@@ -62,11 +61,6 @@ class GCS(Bucket):
             with suppress(ProviderError):  # reading a bucket's objects gives no right to read its settings
                 return str(_call(self.connection, "GET", f"/{self.location.bucket}")["location"]).lower()
         return None
-
-    def delete_paths(self, paths: list[str]) -> None:
-        for path in paths:
-            with suppress(FileNotFoundError):
-                obstore.delete(self.store, path)
 
 
 open_bucket = GCS

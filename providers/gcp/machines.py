@@ -6,9 +6,19 @@ from typing import Any
 from google.api_core.exceptions import NotFound
 
 from providers import calls
-from providers.base import ATTEMPT_TAG, INSTALLATION_TAG, Connection, Group, Machine, MachineState, Resource, Tagged
-from providers.errors import Throttled
-from providers.gcp import auth, compute
+from providers.base import (
+    ATTEMPT_TAG,
+    INSTALLATION_TAG,
+    Connection,
+    Group,
+    Launch,
+    Machine,
+    MachineState,
+    Resource,
+    Tagged,
+)
+from providers.errors import OutcomeUnknown, Throttled
+from providers.gcp import auth, compute, launching
 from providers.gcp.errors import translated
 
 STATES: dict[str, MachineState] = {
@@ -23,6 +33,15 @@ STATES: dict[str, MachineState] = {
     "TERMINATED": "stopped",  # Google's word for powered off: its disk is still there
 }
 TAKEN_BACK = "compute.instances.(preempted|terminateOnHostMaintenance|hostError)"
+
+
+def launch(connection: Connection, launch: Launch) -> list[Machine]:
+    with calls.all_or_none(lambda: terminate(connection, launch.group)):
+        launching.insert(connection, launch)
+    with calls.optional("a first look at the new instances"):
+        if len(found := find(connection, launch.group)) >= launch.group.size:
+            return found
+    raise OutcomeUnknown("GCP made the instances and does not list them yet.")
 
 
 def find(connection: Connection, group: Group) -> list[Machine]:
@@ -73,10 +92,8 @@ def stop(connection: Connection, group: Group) -> None:
 
 
 def start(connection: Connection, group: Group) -> None:
-    place, instances = (
-        {"project": auth.project(connection), "zone": group.zone},
-        compute.client(connection, "Instances"),
-    )
+    place = {"project": auth.project(connection), "zone": group.zone}
+    instances = compute.client(connection, "Instances")
     with translated():
         members = _members(connection, group, "Instances")
         for operation in [instances.start_unary(**place, instance=each.name, **compute.BRIEF) for each in members]:

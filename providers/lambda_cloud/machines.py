@@ -42,10 +42,8 @@ def launch(connection: Connection, launch: Launch) -> list[Machine]:
         request = _request(connection, launch)
         for name in missing:
             connection.pace("launches", api.LAUNCH_SECONDS)
-            [made] = api.call(connection, "POST", "/instance-operations/launch", request | {"name": name})[
-                "instance_ids"
-            ]
-            started[name] = _machine({"id": made, "status": "booting"})
+            made = api.call(connection, "POST", "/instance-operations/launch", request | {"name": name})
+            started[name] = _machine({"id": made["instance_ids"][0], "status": "booting"})
     return list(started.values())
 
 
@@ -63,6 +61,10 @@ def terminate(connection: Connection, group: Group) -> bool:
                 if "does-not-exist" not in str(error) and "not-found" not in str(error):
                     raise
     return not alive
+
+
+def refuse_to_switch(connection: Connection, group: Group) -> None:
+    raise BadRequest("Lambda cannot stop a machine, nor start one again. Take it down instead.")
 
 
 def inventory(connection: Connection) -> list[Tagged]:

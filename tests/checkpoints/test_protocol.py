@@ -12,13 +12,14 @@ from accounts.models import Installation
 from bench.checkpoints import rig
 from bench.seaweed import free_ports
 from jobs.checkpoints import manifests, pruning
+from jobs.models import Saving
 from providers import buckets, stores
 from skyfare import objects, trees
 from skyfare.agent.checkpoints import Checkpointer
 from skyfare.agent.link import Link, Superseded
 from skyfare.agent.machine import Machine
 from skyfare.agent.writers import Writers
-from skyfare.errors import BadInput
+from skyfare.errors import BadInput, Unavailable
 from tests.buckets.servers import REGIONS
 from tests.services import eventually
 
@@ -139,6 +140,42 @@ def test_a_large_file_written_over_during_its_upload_is_not_committed_torn(start
     assert not save(node, weights="AA") and not run.checkpoints.exists()
     assert save(node)  # from a copy this time
     assert held(start()) == {"weights": "BB"}
+
+
+def test_urls_that_have_expired_are_all_renewed_at_once(start):
+    node = start()
+    assert save(node, weights="1")
+    upload, expired = node.machine.link.upload, {slot["url"] for slot in node._uploader._slots}
+
+    def as_gcs_would(url, data):
+        if url in expired:
+            raise BadInput("The reply was HTTP 400. ExpiredToken")
+        return upload(url, data)
+
+    node.machine.link.upload = as_gcs_would
+    assert save(node, weights="2")
+    assert held(start()) == {"weights": "2"}
+
+
+def test_a_restore_that_breaks_off_leaves_no_folder_to_be_taken_for_whole(start):
+    assert save(start(), weights="1")
+    node = start()
+
+    def down(url):
+        raise Unavailable("The store is down.")
+
+    node.machine.link.download = down
+    with pytest.raises(Unavailable):
+        node.restore(print)
+    assert not node.folder.exists()
+
+
+def test_attempts_whose_bucket_is_gone_are_tidied_once(start, run, bucket_server):
+    account = rig.connect(bucket_server("gcp"))
+    rig.new_attempt(run, store=f"{account.name}@gs://deleted", account=account)
+    start()
+    pruning.sweep()
+    assert Saving.objects.get(store__endswith="deleted").swept
 
 
 @pytest.mark.parametrize("change", [{"files": [{"path": "../up"}]}, {"chunks": {"0" * 64: "checkpoints/0/theirs/1"}}])

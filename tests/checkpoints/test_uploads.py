@@ -1,4 +1,5 @@
 import hashlib
+import os
 from datetime import timedelta
 
 import pytest
@@ -68,3 +69,12 @@ def test_an_upload_is_removed_once_no_run_needs_it(db, settings, tmp_path):
     uploads.require_kept(recent)
     with pytest.raises(Refused, match="removed 7 days after it ended"):
         uploads.require_kept(old)
+
+
+def test_the_parts_of_an_upload_that_nobody_finished_are_removed(tmp_path):
+    store = stores.DiskStore(tmp_path)
+    for ticket in ("abandoned", "under-way"):
+        store.put(f"parts/{ticket}/0", b"part")
+    os.utime(tmp_path / "parts/abandoned", (0, 0))
+    store.begin_upload("large", 2 * stores.PART_BYTES, 60)
+    assert list(store.keys("parts")) == ["parts/under-way/0"]

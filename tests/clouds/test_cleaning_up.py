@@ -10,13 +10,17 @@ from accounts.fields import seal
 from accounts.models import Installation, Role, User
 from jobs import runs, sweeper
 from jobs.clouds import checks
-from jobs.models import Attempt, Stray
+from jobs.clusters import actions
+from jobs.extensions import admission_checks
+from jobs.models import Attempt, Run, State, Stray
 from jobs.reconciler import machines, step
 from jobs.submission import Submission, submit
+from jobs.tunnels import keeper
 from pricing import offers, polling
 from providers import registry
+from providers.errors import NoCapacity
 from providers.models import CloudAccount
-from skyfare.errors import Forbidden
+from skyfare.errors import Forbidden, Refused
 from skyfare.spec import Task
 from tests.providers.accounts import catalog, connect, launch_of
 from tests.standins import STAND_INS
@@ -177,6 +181,58 @@ def test_a_test_launch_names_the_step_that_failed_and_ends(cloud, admin, advance
     report = checks.describe(row)
     assert report["done"] and not report["ok"] and says in str(report) and not cloud.leftovers()
     assert {each["name"]: each["ok"] for each in report["findings"][-len(steps) :]} == steps
+
+
+@pytest.fixture
+def stopped(cloud, admin, advance):
+    """A stopped cluster, and a function that launches on it."""
+    task = Task(run="true", resources={"accelerators": "A100:8"})
+    advance(run := actions.launch(admin, "dev", Submission(task))[0], 1)
+    Run.objects.update(state=State.IDLE)  # these machines never boot
+    assert keeper._wanted()
+    advance(actions.stop(admin, run), 60)
+    run.refresh_from_db()
+    assert run.state == State.STOPPED
+    return run, lambda: actions.launch(admin, "dev", Submission(task))[1]
+
+
+@pytest.mark.parametrize("cloud", ["gcp"], indirect=True)
+def test_no_tunnel_is_kept_to_the_address_that_a_stopped_machine_had(stopped):
+    assert not keeper._wanted()
+
+
+@pytest.mark.parametrize("cloud", ["gcp"], indirect=True)
+def test_a_launch_on_a_cluster_that_cannot_start_leaves_no_job_waiting(stopped, advance, monkeypatch):
+    def over_budget(*_):
+        raise Refused("Over budget.")
+
+    def sold_out(*_):
+        raise NoCapacity("Sold out.")
+
+    run, launch = stopped
+    admission_checks.append(over_budget)
+    try:
+        with pytest.raises(Refused, match="Over budget"):
+            launch()
+    finally:
+        admission_checks.remove(over_budget)
+    assert not run.commands.filter(ended_at=None)
+
+    monkeypatch.setattr("providers.gcp.compute.finish", sold_out)
+    job = launch()
+    advance(run, 60)
+    job.refresh_from_db()
+    assert (run.state, job.state) == ("stopped", "cancelled")
+
+
+@pytest.mark.parametrize(
+    ("given", "says"), [({"region": ["us-east-1"]}, "Did you mean `regions`"), ({"settle_seconds": "long"}, "integer")]
+)
+def test_a_setting_that_is_unknown_or_wrong_is_refused(client, admin, given, says):
+    client.force_login(admin)
+    body = {"cloud": "lambda", "credentials": {"api_key": "key"}, "settings": given}
+    reply = client.post("/api/v1/clouds/", body, content_type="application/json")
+    assert reply.status_code == 400 and says in reply.json()["error"]["message"]
 
 
 def test_only_an_admin_connects_or_checks(client):

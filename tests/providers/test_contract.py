@@ -1,10 +1,16 @@
 """What the reconciler may assume of every provider."""
 
 from dataclasses import replace
+from importlib import import_module
 
 import pytest
 
+from providers import gpu_names
 from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, OutcomeUnknown, ProviderError, Throttled
+from providers.registry import package_for, why_unstoppable
+from providers.sandbox import bills, market
+from skyfare import credentials
+from skyfare.clouds import CLOUD_NAMES
 from skyfare.gpus import GPUS
 from tests.providers.accounts import catalog, connect, launch_of, offers
 from tests.services import eventually
@@ -40,6 +46,13 @@ def listings_of(cloud):
 
 def live(provider, group):
     return [each for each in provider.machines(group) if each.state != "gone"]
+
+
+@pytest.mark.parametrize("name", CLOUD_NAMES)
+def test_a_cloud_is_in_every_table_that_the_checklist_names(name):
+    tables = credentials.CLOUDS, gpu_names.NAMES, market.ZONES, bills.DISCOUNTS, STAND_INS
+    assert all(name in table for table in tables) and any(row[0] == name for row in market.TYPES)
+    assert {"REGIONS", "TO_OWN_REGIONS", "TO_ELSEWHERE"} <= vars(import_module(f"{package_for(name)}.geography")).keys()
 
 
 @every_provider
@@ -128,7 +141,7 @@ def test_a_stopped_machine_starts_again_or_the_cloud_says_that_it_cannot_stop(cl
     cloud.limit(100)
     launch = launch_of(offers(listings_of(cloud), market="on-demand")[0], stoppable=True)
     [machine] = provider.launch(launch)
-    if not provider.can_stop:
+    if why_unstoppable(cloud.name, "on-demand"):
         with pytest.raises(BadRequest, match="cannot stop"):
             provider.stop(launch.group)
         return
@@ -195,6 +208,8 @@ def test_an_unreachable_cloud_is_a_problem_to_show_and_never_an_empty_account(cl
     assert prices.problems and not prices.listings
     with pytest.raises(OutcomeUnknown):
         provider.terminate(launch_of(listing).group)
+    with pytest.raises(OutcomeUnknown):
+        provider.inventory()
 
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp", "azure"], indirect=True)
