@@ -3,7 +3,7 @@ COPY requirements.txt /src/
 RUN pip install --no-cache-dir --no-deps -r /src/requirements.txt
 COPY . /src
 RUN pip install --no-cache-dir --no-deps /src && rm -r /src \
-    && useradd --system skyfare && install -d -o skyfare -m 700 /var/lib/skyfare
+    && useradd --system --home-dir /var/lib/skyfare skyfare && install -d -o skyfare -m 700 /var/lib/skyfare
 USER skyfare
 ENV SKYFARE_HOME=/var/lib/skyfare SKYFARE_DEPLOY=1
 VOLUME /var/lib/skyfare

@@ -1,12 +1,16 @@
-# Reads deploy/.env: see skyfare.env. Add POSTGRES_PASSWORD to it.
+# Reads deploy/.env: a copy of skyfare.env, with a POSTGRES_PASSWORD of letters and digits added.
 services:
   skyfare:
     build: ..
     init: true
+    stop_grace_period: 20s
+    ulimits: {nofile: 65536}
     env_file: .env
     environment:
       DATABASE_URL: postgres://skyfare:${POSTGRES_PASSWORD:?}@postgres/skyfare
       REDIS_URL: redis://redis:6379/0
+      # Only Caddy can reach this port, so take its word for a user's address: sign-ins are limited by that.
+      FORWARDED_ALLOW_IPS: "*"
     volumes: [home:/var/lib/skyfare]
     depends_on:
       postgres: {condition: service_healthy}

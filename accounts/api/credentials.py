@@ -1,3 +1,4 @@
+from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema
@@ -61,4 +62,5 @@ class Secrets(Collection):
 @api_view(["POST"])
 def create_sign_in_link(request: Request) -> Response:
     """Make a link that signs a browser in as you, once."""
-    return Response({"url": request.build_absolute_uri(tokens.create_sign_in_path(signed_in(request)))}, 201)
+    origin = settings.PUBLIC_URL if settings.DEPLOYED else ""  # the first admin asks over loopback, which has no TLS
+    return Response({"url": request.build_absolute_uri(origin + tokens.create_sign_in_path(signed_in(request)))}, 201)

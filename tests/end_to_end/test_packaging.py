@@ -1,6 +1,7 @@
 """Each way of installing Skyfare, outside the checkout and beside a user's own config.py and jobs.py."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tomllib
 import urllib.request
 import venv
 import zipfile
+from importlib import metadata
 
 import pytest
 from packaging.requirements import Requirement
@@ -17,16 +19,33 @@ from packaging.utils import canonicalize_name
 from tests.needs import ROOT
 from tests.servers import Server
 
-
-def pip(python, *words):
-    command = [sys.executable, "-m", "pip", "--python", python, *words, "-q", "--no-deps", "--no-build-isolation"]
-    subprocess.run(command, check=True)
+CLOUD_PARTS = ("provider", "buckets", "bills")
 
 
-def environment(folder):
-    """A new environment that borrows our dependencies, but not our own Skyfare, so that nothing is downloaded."""
+def pip_install(python, source):
+    """Our own environment lends pip and the build backend, so that nothing is downloaded."""
+    command = [sys.executable, "-m", "pip", "--python", python, "install", source, "--quiet", "--ignore-installed"]
+    lent = {**os.environ, "PYTHONPATH": sysconfig.get_path("purelib")}
+    subprocess.run([*command, "--no-deps", "--no-build-isolation"], env=lent, check=True)
+
+
+def needed_by(requirements, extras=()):
+    """Our installed distributions that these requirements lead to."""
+    for each in map(Requirement, requirements):
+        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            yield (found := metadata.distribution(each.name))
+            yield from needed_by(found.requires or (), each.extras)
+
+
+def environment(folder, source):
+    """A new environment with links to what the project in `source` says that it needs, and to nothing else."""
     venv.create(folder)
-    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    packages = next(folder.glob("lib/*/site-packages"))
+    declared = tomllib.loads((source / "pyproject.toml").read_text())["project"]["dependencies"]
+    needed = {each.name: each for each in needed_by(declared)}.values()
+    tops = {file.parts[0]: each.locate_file(file.parts[0]) for each in needed for file in each.files}
+    for name in tops.keys() - {"..", "__pycache__"}:
+        (packages / name).symlink_to(tops[name])
     return folder / "bin/python"
 
 
@@ -46,14 +65,14 @@ class Installed(Server):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_skyfare_runs_the_example_through_a_reclaim(source, tmp_path, request):
-    python = environment(tmp_path / "env")
+    python = environment(tmp_path / "env", ROOT)
     if source == "wheel":
         wheel = build(ROOT, tmp_path)
         assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == {
             "skyfare",
             "skyfare_server",
         }
-    pip(python, "install", "--ignore-installed", str(wheel) if source == "wheel" else f"git+file://{ROOT}")
+    pip_install(python, wheel if source == "wheel" else f"git+file://{ROOT}")
     project = tmp_path / "project"
     shutil.copytree(ROOT / "examples/quickstart", project / "examples/quickstart")
     for name in ("config.py", "jobs.py"):
@@ -67,17 +86,18 @@ def test_an_installed_skyfare_runs_the_example_through_a_reclaim(source, tmp_pat
     server.json("sandbox", "reclaim", name)
     assert len({each["provider"] for each in server.json("wait", name)["attempts"]}) == 2
     assert name in server.transport.send("GET", "/runs/").body.decode()
+    sdks = ", ".join(f"providers.{cloud}.{part}" for cloud in ("aws", "gcp", "azure") for part in CLOUD_PARTS)
+    shell = [python, next(tmp_path.glob("env/lib/*/site-packages/skyfare_server/manage.py")), "shell", "-v0", "-c"]
+    if source == "wheel":  # what a server loads only once it has real work
+        subprocess.run([*shell, f"import {sdks}, billing.importer, jobs.tunnels.link"], env=server.env, check=True)
     for path in ("skyfare.css", "admin/css/base.css"):
         assert urllib.request.urlopen(f"{server.url}/static/{path}").status == 200
 
 
 def test_the_client_installs_alone_and_needs_no_django(server, tmp_path):
-    wheel = zipfile.ZipFile(build(ROOT / "client", tmp_path))
-    metadata = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))).decode()
-    assert "django" not in "".join(line for line in metadata.lower().splitlines() if line.startswith("requires-dist"))
-    python = environment(tmp_path / "env")
-    pip(python, "install", "--ignore-installed", wheel.filename)
-    (tmp_path / "django.py").write_text("raise SystemExit('Django was imported')")
+    python = environment(tmp_path / "env", ROOT / "client")
+    pip_install(python, build(ROOT / "client", tmp_path))
+    assert not list(tmp_path.glob("env/lib/*/site-packages/django"))
     client = Installed(tmp_path / "home", python.with_name("skyfare"), tmp_path)
     client.env.update(SKYFARE_URL=server.url, SKYFARE_TOKEN=server.token)
     assert json.loads(client.cli("launch", "--json", "--gpus", "A100:8", "echo hi").stdout)["state"] == "succeeded"

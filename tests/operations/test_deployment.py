@@ -73,7 +73,7 @@ def test_the_recipe_serves_pages_logs_and_ssh_over_tls_and_keeps_logs_in_a_bucke
     browser = urllib.request.build_opener(
         cookies, urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=certificate))
     )
-    page = browser.open(laptop.json("open")["url"])
+    page = browser.open(server.json("open")["url"])  # on the host, as the first admin does
     assert (page.url, "max-age" in page.headers["Strict-Transport-Security"]) == (f"{public}/", True)
     assert page.headers["Content-Security-Policy"].startswith("default-src 'self';")
     assert all(cookie.secure for cookie in cookies.cookiejar)
