@@ -119,11 +119,14 @@ def test_autostop_and_a_stopped_cluster_accrues_only_its_disk(new_server, name):
         "launch", "-c", name, *GPUS, "--cloud", "gcp", "--no-use-spot", "--disk-size", "9125", "-i", "0", "true"
     )
     server.until_state(name, "stopped")
-    [first] = server.attempts(name, "accrued, accrued_until")
-    [second] = eventually(lambda: (now := server.attempts(name, "accrued, accrued_until")) != [first] and now)
-    dollars = (second[0] - first[0]) / 10**6
-    seconds = (datetime.fromisoformat(second[1]) - datetime.fromisoformat(first[1])).total_seconds()
-    assert dollars / seconds * 3600 == pytest.approx(9125 * 0.08 / 730, rel=0.02)
+
+    def reading():
+        [(millionths, until)] = server.attempts(name, "accrued, accrued_until")
+        return millionths / 10**6, datetime.fromisoformat(until).timestamp() / 3600
+
+    first = reading()
+    second = eventually(lambda: (now := reading())[1] > first[1] + 1 / 3600 and now)  # or rounding would show
+    assert (second[0] - first[0]) / (second[1] - first[1]) == pytest.approx(9125 * 0.08 / 730, rel=0.02)
     server.json("down", name)
     server.json("launch", "-c", name, *GPUS, "--down", "true")  # the name is free again
     server.until_ended(name)
