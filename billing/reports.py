@@ -155,7 +155,8 @@ def _sums(scope: Scope, by: Sequence[str]) -> tuple[list[Any], list[Any]]:
         summed = list(grouped.annotate(**rollup.sums(rollup.ACCRUED + rollup.CHARGED)))
         if not stale:
             return [row for row in summed if not row["billed_in"]], [row for row in summed if row["billed_in"]]
-        accruals, charges = accruals.filter(day__in=stale), runs_charges_on(stale).filter(scope.filter())
+        undated = replace(scope, since=None, until=None)  # or SQLite would go through the index by the whole period
+        accruals, charges = accruals.filter(day__in=stale), runs_charges_on(stale).filter(undated.filter())
     accrued = accruals.values(**columns(LABELS, RUN)).annotate(**rollup.sums(rollup.ACCRUED))
     charged = charges.values(**columns(LABELS, RUN), billed_in=F("bill__currency")).annotate(**charge_sums())
     return (
