@@ -8,7 +8,7 @@ from django.db.models import Max, Q, QuerySet, Sum
 from accounts.access import require_admin
 from accounts.models import User, audit
 from billing import lines, records, rollup
-from billing.models import Bill, BillingSettings, Bucket, Charge, Import, SpreadRule
+from billing.models import Bill, BillingSettings, Bucket, Charge, Import, RunLine, SpreadRule
 from billing.money import ZERO, share_out
 from providers.stores import store_named
 
@@ -19,14 +19,15 @@ def current_bills() -> QuerySet[Bill]:
 
 def balance(bill: Bill) -> None:
     """Applies the spreading rules to a bill's charges, ranks its runs' lines and adds up its terms."""
-    bill.charges.filter(basis=Charge.Basis.SPREAD).delete()
     rules = SpreadRule.objects.filter(provider__in=["", bill.provider]).order_by("provider")
     for rule in {rule.kind: rule for rule in rules}.values():  # a cloud's own rule comes last, and wins
         Charge.objects.bulk_create(_spread(bill, rule), 1000)
     lines.store_run_lines(bill)
-    terms = {
-        bucket: rest for bucket, *rest in bill.charges.values_list("bucket").annotate(Sum("billed"), Sum("effective"))
-    }
+    others = bill.charges.filter(bucket__in=set(Bucket.values) - {Bucket.RUN}).values_list("bucket")
+    terms = {bucket: sums for bucket, *sums in others.annotate(Sum("billed"), Sum("effective"))}
+    terms[Bucket.RUN] = [
+        amount or ZERO for amount in bill.run_lines.aggregate(Sum("billed"), Sum("effective")).values()
+    ]
     billed = dict.fromkeys(Bucket.values, ZERO) | {bucket: sums[0] for bucket, sums in terms.items()}
     bill.runs, bill.shared, bill.leaked = billed[Bucket.RUN], billed[Bucket.SHARED], billed[Bucket.LEAK]
     bill.not_ours = billed[Bucket.NOT_OURS] + bill.leaked
@@ -58,8 +59,7 @@ def _spread(bill: Bill, rule: SpreadRule) -> list[Charge]:
 
 
 def records_on(bills: Iterable[Bill]) -> set[int]:
-    charges = Charge.objects.filter(bill__in=list(bills), bucket=Bucket.RUN)
-    return set(charges.values_list("record", flat=True).distinct())
+    return set(RunLine.objects.filter(bill__in=list(bills)).values_list("record", flat=True).distinct())
 
 
 @transaction.atomic
@@ -90,6 +90,7 @@ def respread() -> None:
         with transaction.atomic():
             BillingSettings.lock()
             for bill in current_bills().filter(pk=pk):
+                bill.charges.filter(basis=Charge.Basis.SPREAD).delete()
                 balance(bill)
                 records.refresh(records_on([bill]), "the rules for shared charges changed")
 
