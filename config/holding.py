@@ -14,7 +14,6 @@ from django.utils import timezone
 
 from config import meters
 from jobs import pulses
-from jobs.models import Pulse
 
 LOOK_SECONDS = 0.1
 LATE = timedelta(seconds=5)  # allows for slow commits and for clocks that differ between hosts
@@ -66,7 +65,7 @@ class Watcher:
                 self._present_at = time.monotonic()
                 pulses.beat(pulses.WEB)
             now = timezone.now()
-            serials = dict(Pulse.objects.filter(at__gt=since).values_list("key", "serial"))
+            serials = dict(pulses.changed_since(since))
             self._looked_at = now
             return serials
         except DatabaseError as error:

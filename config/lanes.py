@@ -23,7 +23,7 @@ from skyfare.errors import Unavailable
 # SQLite never keeps a reader waiting, so a second thread for status calls would only fight the first for the GIL.
 THREADS = {"status": 1 if connection.vendor == "sqlite" else 4, "read": 4, "write": 4, "agent": 4, "bulk": 8}
 STATUS = re.compile(r"/api/v1/runs/([^/]+/)?")
-SHORT_ANSWER = re.compile(rf"{STATUS.pattern}|/agent/v1/nodes/\d+/orders")
+SHORT_BYTES = 2**16
 BUSY = json.dumps(Unavailable("The server is too busy. Ask again shortly.", code="overloaded").as_json()).encode()
 
 
@@ -37,27 +37,39 @@ def lane_of(method: str, path: str) -> str:
     return "status" if STATUS.fullmatch(path) else "read"
 
 
+def _is_short(scope: Any) -> bool:
+    """Whether the request and its answer may each be held whole."""
+    headers = dict(scope["headers"])
+    small = b"transfer-encoding" not in headers and int(headers.get(b"content-length", 0)) <= SHORT_BYTES
+    return small and lane_of(scope["method"], scope["path"]) in ("status", "agent")
+
+
 def _lane(django: Any, threads: int) -> App:
     """Streaming an answer passes between threads several times, which costs a status call as much as its view does."""
     streaming = WSGIMiddleware(django, workers=threads)
 
-    def whole(scope: Any) -> tuple[dict[str, Any], bytes]:
+    def whole(scope: Any, body: bytes) -> tuple[dict[str, Any], bytes]:
         start: dict[str, Any] = {"type": "http.response.start"}
 
         def begin(status: str, headers: list[tuple[str, str]]) -> None:
             start["status"] = int(status[:3])
             start["headers"] = [(name.lower().encode(), value.strip().encode("latin-1")) for name, value in headers]
 
-        with closing(django(build_environ(scope, cast(Any, io.BytesIO())), begin)) as response:
+        with closing(django(build_environ(scope, cast(Any, io.BytesIO(body))), begin)) as response:
             return start, b"".join(response)
 
     async def answer(scope: Any, receive: Receive, send: Send) -> None:
-        if scope["method"] == "GET" and SHORT_ANSWER.fullmatch(scope["path"]):
-            start, body = await asyncio.get_running_loop().run_in_executor(streaming.executor, whole, scope)
+        if not _is_short(scope):
+            await streaming(scope, receive, send)
+            return
+        body, message = b"", dict[str, Any](more_body=True)
+        while message.get("more_body"):
+            message = await receive()
+            body += message.get("body", b"")
+        if message["type"] == "http.request":  # or the caller has hung up
+            start, body = await asyncio.get_running_loop().run_in_executor(streaming.executor, whole, scope, body)
             await send(start)
             await send({"type": "http.response.body", "body": body})
-        else:
-            await streaming(scope, receive, send)
 
     return answer
 

@@ -78,6 +78,7 @@ class Supervisor:
             signal.signal(number, self._ask_to_stop)
         gc.collect()
         gc.freeze()  # or a collection in any child would copy every shared page
+        gc.set_threshold(10_000)  # a fleet's open requests make each collection long, and leave it little to find
         started: dict[str, float] = {}
         wanted = Counter({role: self.sizes.web if role == "web" else 1 for role in self.roles})
         while not self.stopping:

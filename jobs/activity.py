@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import F, Max, Q
+from django.db.models import F, Max, Q, QuerySet
 
+from accounts.queries import prepared, write
 from jobs.models import Activity, Checkpoint, EndReason, Execution, IdlePolicy, Phase, Run, Stage, State
 from jobs.reconciler.ending import SAVE_SECONDS, finish
 from jobs.states import note
@@ -14,14 +15,25 @@ from skyfare.meter import time_text
 from skyfare.spec import units
 
 
+@prepared
+def _activity(execution: int) -> QuerySet[Activity]:
+    return Activity.objects.filter(execution=execution)
+
+
+@prepared
+def _policy(team: int) -> QuerySet[IdlePolicy]:
+    return IdlePolicy.objects.filter(Q(team=team) | Q(team=None)).order_by(F("team").desc(nulls_last=True), "pk")[:1]
+
+
 def record(run: Run, execution: Execution, said: dict[str, Any]) -> None:
     """Needs the run's lock."""
-    own, _ = Activity.objects.update_or_create(execution=execution, defaults=said)
+    (own,) = _activity(execution.pk) or [Activity.objects.create(execution=execution)]
+    vars(own).update(said)
+    write(own, *said)
     attempt = execution.node.attempt
     if run.ended or attempt.phase != Phase.LIVE or run.task.service:  # a service waits for requests
         return
-    policies = IdlePolicy.objects.filter(Q(team=run.team_id) | Q(team=None)).order_by(F("team").desc(nulls_last=True))
-    policy = policies.first() or IdlePolicy()
+    (policy,) = _policy(run.team_id) or [IdlePolicy()]
     limit = run.task.limits.max_idle
     flag_after = policy.minutes * 60
     stop_after = min(

@@ -38,7 +38,7 @@ def boot_script(attempt: Attempt, token: str, *, container: bool = False) -> str
 def launch_request(attempt: Attempt, token: str) -> Launch:
     run = attempt.run
     candidate = run.task.candidates[attempt.candidate]
-    left = limits.time_left(run, list(run.attempts.all()), timezone.now())
+    left = limits.time_left(run, run.attempts.all(), timezone.now())
     account, image = attempt.offer.account, candidate.image_in(attempt.offer.region) or ""
     container = image.startswith(DOCKER) and not account.simulated
     return Launch(

@@ -1,10 +1,12 @@
 """One log for each command, whichever nodes wrote it. It is read by byte offset."""
 
 import secrets
+from datetime import datetime
 
 from django.db import transaction
-from django.db.models import Count, Sum
+from django.db.models import Count, QuerySet, Sum
 
+from accounts.queries import prepared, write
 from jobs import pulses
 from jobs.models import Command, Execution, Kind, LogChunk, Phase, Run, Stage
 from providers import stores
@@ -13,19 +15,34 @@ SEGMENT_BYTES = 2**20
 PAGE_BYTES = 2**20
 
 
+@prepared
+def _lock_command(pk: int) -> QuerySet[Command]:
+    return Command.objects.select_for_update(no_key=True).filter(pk=pk).only("log_size")
+
+
+@prepared
+def _lock_execution(pk: int) -> QuerySet[Execution]:
+    return Execution.objects.select_for_update(no_key=True).filter(pk=pk).only("log_offset", "command")
+
+
+@prepared
+def _commands(run: int) -> QuerySet[Command, tuple[int, datetime | None]]:
+    return Command.objects.filter(run=run).values_list("pk", "ended_at")
+
+
 def _append(command_id: int, data: bytes) -> None:
-    command = Command.objects.select_for_update(no_key=True).only("log_size").get(pk=command_id)
+    (command,) = _lock_command(command_id)
     command.log_size += len(data)
-    command.save(update_fields=["log_size"])
-    LogChunk.objects.create(command=command, end=command.log_size, size=len(data), data=data)
+    write(command, "log_size")
+    LogChunk.objects.create(command_id=command_id, end=command.log_size, size=len(data), data=data)
     pulses.beat(pulses.of_log(command_id))
 
 
 def remark(run: Run, text: str) -> None:
     """A line of Skyfare's own. On a cluster, it goes to the jobs that are under way."""
-    commands = run.commands.filter(ended_at=None) if run.kind == Kind.CLUSTER else run.commands.all()
-    for command_id in commands.values_list("pk", flat=True):
-        remark_on(command_id, text)
+    for command_id, ended_at in _commands(run.pk):
+        if run.kind != Kind.CLUSTER or not ended_at:
+            remark_on(command_id, text)
 
 
 def remark_on(command_id: int, text: str) -> None:
@@ -42,13 +59,13 @@ def is_complete(command: Command) -> bool:
 @transaction.atomic
 def receive(execution_id: int, offset: int, data: bytes) -> int:
     """Take what is new of a node's output. Returns how much we hold, which is where the node goes on from."""
-    execution = Execution.objects.select_for_update(no_key=True).only("log_offset", "command").get(pk=execution_id)
+    (execution,) = _lock_execution(execution_id)
     if execution.log_offset < offset + len(data):
         if offset > execution.log_offset:  # the database was restored from a backup
             _append(execution.command_id, f"[skyfare] {offset - execution.log_offset} bytes are missing.\n".encode())
         _append(execution.command_id, data[max(0, execution.log_offset - offset) :])
         execution.log_offset = offset + len(data)
-        execution.save(update_fields=["log_offset"])
+        write(execution, "log_offset")
     return execution.log_offset
 
 

@@ -1,9 +1,13 @@
 """Long polls. A view that has nothing new returns `hold(...)`, and config.holding keeps the reply until there is."""
 
+from datetime import datetime
+
 from django.db import connection
+from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils import timezone
 
+from accounts.queries import prepared
 from jobs.models import Pulse
 
 HOLD_HEADER = "Skyfare-Hold"
@@ -25,9 +29,19 @@ def beat(key: str) -> None:
         cursor.execute(BEAT, [key, connection.ops.adapt_datetimefield_value(timezone.now())])
 
 
+@prepared
+def _serial(key: str) -> QuerySet[Pulse, int]:
+    return Pulse.objects.filter(key=key).values_list("serial", flat=True)
+
+
+@prepared
+def changed_since(moment: datetime) -> QuerySet[Pulse, tuple[str, int]]:
+    return Pulse.objects.filter(at__gt=moment).values_list("key", "serial")
+
+
 def serial(key: str) -> int:
     """Read this before the data that it guards, so that no change falls between the two."""
-    return Pulse.objects.filter(key=key).values_list("serial", flat=True).first() or 0
+    return max(_serial(key), default=0)
 
 
 def hold(key: str, seen: int, seconds: float) -> HttpResponse:

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from accounts.queries import prepared
 from jobs import logs, pulses
 from jobs.extensions import run_changed
 from jobs.models import ENDED, Kind, Run, State
@@ -29,11 +31,18 @@ class IllegalMove(Exception):
     pass
 
 
+@prepared
+def _lock(run_id: int) -> QuerySet[Run]:
+    return Run.objects.select_for_update(no_key=True).filter(pk=run_id)
+
+
 @contextmanager
 def locked(run_id: int) -> Iterator[Run]:
     """A transaction in which nothing else changes the run, its attempts or its commands. Call no cloud inside it."""
     with transaction.atomic():
-        yield Run.objects.select_for_update(no_key=True).get(pk=run_id)
+        if not (found := _lock(run_id)):
+            raise Run.DoesNotExist(run_id)
+        yield found[0]
 
 
 def move(run: Run, new: State, reason: str) -> None:

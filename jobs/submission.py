@@ -62,18 +62,25 @@ def _advise(user: User, submission: Submission) -> Advice:
 
 
 def submit(user: User, submission: Submission) -> Run:
+    """A key that was sent before gets its run, whatever would now be said of a new one."""
+    if earlier := _sent_before(user, submission):
+        return earlier
     intake.require_pace(user)
-    key = submission.idempotency_key
     submission, mounts = prepare(user, submission)
     for tries_left in reversed(range(20)):
-        if key and (earlier := Run.objects.filter(user=user, idempotency_key=key).first()):
-            return earlier
         try:
             return create(user, submission, mounts)
-        except IntegrityError:  # another submission took the name, or the key, at the same moment
-            if not tries_left:
+        except (IntegrityError, Refused) as error:  # another submission took the name or the key at the same moment
+            if earlier := _sent_before(user, submission):
+                return earlier
+            if isinstance(error, Refused) or not tries_left:
                 raise
     raise AssertionError
+
+
+def _sent_before(user: User, submission: Submission) -> Run | None:
+    key = submission.idempotency_key
+    return Run.objects.filter(user=user, idempotency_key=key).first() if key else None
 
 
 def prepare(user: User, submission: Submission, *, routed: bool = True) -> Prepared:
@@ -84,8 +91,7 @@ def prepare(user: User, submission: Submission, *, routed: bool = True) -> Prepa
     intake.require_disk()
     with named_secrets.filled(user, submission.task) as task:
         submission = replace(submission, task=task)
-        for problem in review.blockers((_on_cloud(task, submission.cloud)).expanded()):
-            raise problem
+        _runnable(submission)
         if not sources.uses_buckets(task):
             return submission, []
         chosen = _advise(user, submission).chosen if routed else None
@@ -133,9 +139,7 @@ def add_command(user: User, run: Run, submission: Submission, mounts: list[Bucke
 
 def _draft(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
     """The run, not yet stored, and where it would go."""
-    task = _on_cloud(submission.task, submission.cloud)
-    for problem in review.blockers(task.expanded()):
-        raise problem
+    task = _runnable(submission)
     notes = [remark.message for remark in review.remarks(task)]
     if task.service and submission.kind != Kind.REPLICA:
         notes.append("service: This runs the task once, with no endpoint. `skyfare serve up` serves it.")
@@ -165,6 +169,13 @@ def _draft(user: User, submission: Submission) -> tuple[Run, Task, Advice]:
     _check_possible(run, advice)
     advice.quote.notes += notes
     return run, task, advice
+
+
+def _runnable(submission: Submission) -> Task:
+    task = _on_cloud(submission.task, submission.cloud)
+    for problem in review.blockers(task.expanded()):
+        raise problem
+    return task
 
 
 def _on_cloud(task: Task, cloud: str | None) -> Task:

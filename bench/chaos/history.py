@@ -10,12 +10,14 @@ from unittest import mock
 
 from celery import current_app
 from django.db import connection
+from django.db.models import QuerySet
 
 from accounts.models import Installation, User
+from accounts.queries import prepared
 from bench.chaos import agents, rules
 from bench.chaos.cloud import Box, FaultyCloud
 from jobs import pulses, runs, sweeper
-from jobs.models import Attempt, Checkpoint, Execution, Phase, Run, Stage
+from jobs.models import Attempt, Phase, Run
 from jobs.reconciler import scheduling
 from jobs.submission import Submission, submit
 from pricing.polling import replace_offers
@@ -31,6 +33,16 @@ MARKET = [
     Listing("gcp", "r2", "r2a", "small", "spot", Decimal("8.23"), "T4", 1),
     Listing("azure", "r3", "r3", "small", "on-demand", Decimal("14.09"), "T4", 1),
 ]
+
+
+@prepared
+def _standing(key: str) -> QuerySet[Attempt, tuple[int, str]]:
+    return Attempt.objects.filter(key=key).values_list("run", "phase")
+
+
+@prepared
+def _writes(key: str) -> QuerySet[Attempt, tuple[int | None, int | None]]:
+    return Attempt.objects.filter(key=key).values_list("checkpoints", "nodes__executions__stage")
 
 
 class Crash(BaseException):
@@ -160,20 +172,16 @@ class History:
         if not (box := box or self.chance.choice([*self._running()] or [None])):
             return
         pulses.beat(pulses.WEB)
-        run, phase = Attempt.objects.values_list("run", "phase").get(key=box.group.key)
+        run, phase = _standing(box.group.key)[0]
         peers = [other for other in self.cloud.boxes if other.group.key == box.group.key]
         gone = any(other.state == "gone" and (other.reclaimed or other.broken) for other in peers)
         path, body = agents.next_request(box, run in self.crashing, gone)
-        before = self._writes(box) if phase == Phase.RELEASED else None
+        before = _writes(box.group.key) if phase == Phase.RELEASED else None
         status, reply = agents.call(box, path, body)
         if before is not None:
-            rules.require(self._writes(box) == before, rules.WRITER, f"a superseded attempt wrote through {path}")
+            rules.require(_writes(box.group.key) == before, rules.WRITER, f"a superseded attempt wrote through {path}")
         if status == 200 and not (self.cloud.faulty and self.chance.random() < 0.08):
             agents.heard(box, path, body, reply)
-
-    def _writes(self, box: Box) -> tuple[int, int]:
-        results = Execution.objects.filter(node__attempt__key=box.group.key, stage=Stage.EXITED)
-        return Checkpoint.objects.filter(attempt__key=box.group.key).count(), results.count()
 
     def _sweep(self) -> None:
         sweeper.sweep(self.account.pk)

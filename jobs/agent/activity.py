@@ -4,8 +4,8 @@ from django.http import HttpRequest
 from pydantic import BaseModel, Field
 
 from jobs import activity
+from jobs.agent.endpoints import endpoint, execution_of
 from jobs.agent.messages import Small
-from jobs.agent.views import endpoint, execution_of
 from jobs.models import Attempt
 from jobs.reconciler.scheduling import progress_seconds
 from jobs.states import locked

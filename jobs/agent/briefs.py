@@ -3,12 +3,14 @@
 import json
 from typing import Any
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from accounts.fields import unseal
+from accounts.queries import prepared
 from jobs import uploads
 from jobs.data import mounts
-from jobs.models import Execution, Kind, Run
+from jobs.models import Command, Execution, Kind, Node, Run
 from jobs.reconciler import limits
 from pricing.evidence import reclaims_per_hour
 from skyfare.spec import GitWorkdir
@@ -16,14 +18,25 @@ from skyfare.spec.mounts import DATASET, OUTPUTS
 from skyfare.spec.resources import port_range
 
 
+@prepared
+def _command(pk: int) -> QuerySet[Command]:
+    return Command.objects.filter(pk=pk).select_related("run__user")
+
+
+@prepared
+def _nodes(attempt: int, command: int) -> QuerySet[Node]:
+    return Node.objects.filter(attempt=attempt, executions__command=command)
+
+
 def brief(execution: Execution) -> dict[str, Any]:
-    command, node = execution.command, execution.node
+    (command,), node = _command(execution.command_id), execution.node
     attempt = node.attempt
+    execution.command, attempt.run = command, command.run
     secrets = unseal(command.secrets)
     task = command.task.overridden(secrets=secrets).expanded()
     ports = attempt.run.task.candidates[attempt.candidate].resources.ports
     probe = task.service.readiness_probe if task.service and attempt.run.kind == Kind.REPLICA else None
-    left = limits.time_left(attempt.run, list(attempt.run.attempts.all()), timezone.now())
+    left = limits.time_left(attempt.run, attempt.run.attempts.all(), timezone.now())
     return {
         "setup": task.setup,
         "run": task.run,
@@ -48,7 +61,7 @@ def brief(execution: Execution) -> dict[str, Any]:
 def _environment(execution: Execution) -> dict[str, str]:
     attempt = execution.node.attempt
     run, offer = attempt.run, attempt.offer
-    nodes = list(attempt.nodes.filter(executions__command=execution.command))
+    nodes = _nodes(attempt.pk, execution.command_id)
     gpus = run.task.candidates[attempt.candidate].gpus_per_node or offer.count
     stages = Run.objects.filter(pipeline=run.pipeline).order_by("pk") if run.pipeline else [run]
     shared = {

@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from accounts.fields import unseal
-from jobs.agent.views import endpoint
+from jobs.agent.endpoints import endpoint
 from jobs.boot import DOCKER
 from jobs.models import Attempt
 

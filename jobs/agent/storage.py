@@ -6,7 +6,7 @@ from django.http import HttpRequest
 from pydantic import BaseModel, Field
 
 from jobs.agent import messages
-from jobs.agent.views import endpoint, execution_of, node_of, whole_number
+from jobs.agent.endpoints import endpoint, execution_of, node_of, whole_number
 from jobs.checkpoints import commits, places, restoring
 from jobs.data import mounts
 from jobs.models import Attempt, BucketMount

@@ -6,19 +6,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 from pydantic import ValidationError
 
+from accounts.queries import prepared, write
 from jobs import pulses
 from jobs.agent.messages import Part
 from jobs.checkpoints import manifests, places
-from jobs.models import Attempt, CheckpointPart, Node, Phase, Run, Saving
+from jobs.models import CheckpointPart, Node, Phase, Run, Saving
 from jobs.reconciler.scheduling import send
 from jobs.states import locked, note
 from providers import stores
 from skyfare import trees
 from skyfare.errors import BadInput, Refused
+
+
+@prepared
+def _parts(attempt: int) -> QuerySet[CheckpointPart]:
+    return CheckpointPart.objects.filter(node__attempt=attempt).defer("changes").order_by("-sequence")
+
+
+@prepared
+def _standing(attempt: int) -> QuerySet[Saving, tuple[str, int, bool, bool, str]]:
+    return Saving.objects.filter(pk=attempt).values_list("store", "round", "round_open", "closed", "attempt__phase")
 
 
 def receive(node: Node, part: Part, *, left_at: datetime | None = None) -> None:
@@ -31,13 +42,18 @@ def receive(node: Node, part: Part, *, left_at: datetime | None = None) -> None:
     new = {"changes": part.changes(), "taken_at": (left_at or timezone.now()) - timedelta(seconds=part.age)}
     with locked(attempt.run_id) as run:
         _require_writer(saving, left_at)
-        if node.parts.filter(sequence__gt=part.sequence).exists():
+        by_node = defaultdict(list)
+        for each in _parts(attempt.pk):
+            by_node[each.node_id].append(each)
+        own = by_node[node.pk]
+        if own and own[0].sequence > part.sequence:
             return
-        # Sequence 0 says that the node has changed nothing.
-        node.parts.update_or_create(
-            sequence=part.sequence, defaults=facts, create_defaults={**facts, **new, "committed": not part.sequence}
-        )
-        chosen = _whole_set(run, saving)
+        if own and own[0].sequence == part.sequence:
+            vars(own[0]).update(facts)
+            write(own[0], *facts)
+        else:  # sequence 0 says that the node has changed nothing
+            own.insert(0, node.parts.create(sequence=part.sequence, committed=not part.sequence, **facts, **new))
+        chosen = _whole_set(run, saving, by_node)
     if chosen:
         _commit(saving, chosen, left_at)
 
@@ -62,21 +78,17 @@ def close(saving: Saving) -> None:
 
 def _require_writer(saving: Saving, left_at: datetime | None) -> None:
     """Rule 3, under the run's lock."""
-    saving.refresh_from_db(fields=["store", "round", "round_open", "closed"])
-    if saving.closed or (not left_at and Attempt.objects.filter(pk=saving.pk, phase=Phase.RELEASED).exists()):
+    saving.store, saving.round, saving.round_open, saving.closed, phase = _standing(saving.pk)[0]
+    if saving.closed or (not left_at and phase == Phase.RELEASED):
         raise Refused("This attempt has been superseded.", code="superseded")
 
 
-def _whole_set(run: Run, saving: Saving) -> list[CheckpointPart]:
-    """A part from every node, with something new among them; or nothing yet."""
-    parts = CheckpointPart.objects.filter(node__attempt=saving.pk).defer("changes").order_by("-node__rank", "-sequence")
-    by_node = defaultdict(list)
-    for part in parts:
-        by_node[part.node_id].append(part)
+def _whole_set(run: Run, saving: Saving, by_node: dict[int, list[CheckpointPart]]) -> list[CheckpointPart]:
+    """A part from every node, with something new among them; or nothing yet. Each node's newest comes first."""
     if all(own[0].committed for own in by_node.values()):
         return []
     if saving.attempt.num_nodes == 1:
-        return [parts[0]]
+        return [own[0] for own in by_node.values()]
     if not saving.round_open:
         saving.round, saving.round_open = saving.round + 1, True
         saving.save(update_fields=["round", "round_open"])
@@ -107,8 +119,9 @@ def _commit(saving: Saving, chosen: Sequence[CheckpointPart], left_at: datetime 
         _require_writer(saving, left_at)
         if rows.count() < len(chosen) or not rows.filter(committed=False).update(committed=True):
             return  # another request was first
-        for part in chosen:
-            CheckpointPart.objects.filter(node=part.node_id, sequence__lt=part.sequence).delete()
+        newest = {part.node_id: part.sequence for part in chosen}
+        outdated = [part.pk for part in _parts(attempt.pk) if part.sequence < newest[part.node_id]]
+        CheckpointPart.objects.filter(pk__in=outdated).delete()
         Saving.objects.filter(pk=saving.pk).update(round_open=False)
         if key is None:
             return

@@ -4,9 +4,10 @@ import secrets
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from accounts.queries import prepared
 from jobs.checkpoints.manifests import URL_SECONDS
 from jobs.data.mounts import own_store
 from jobs.models import Attempt, Saving
@@ -19,8 +20,13 @@ CLOUDS_WITH_BUCKETS = ("aws", "gcp", "azure")
 ASK_AGAIN = timedelta(minutes=3)
 
 
+@prepared
+def _saving(attempt: int) -> QuerySet[Saving]:
+    return Saving.objects.filter(attempt=attempt)
+
+
 def saving_of(attempt: Attempt) -> Saving:
-    saving, _ = Saving.objects.get_or_create(attempt=attempt)
+    saving = (_saving(attempt.pk) or Saving.objects.get_or_create(attempt=attempt))[0]
     saving.attempt = attempt
     return saving
 

@@ -1,5 +1,6 @@
 """Which checkpoint an attempt starts from: the newest that is not damaged."""
 
+from contextlib import suppress
 from typing import Any
 
 from django.db.models import QuerySet
@@ -22,6 +23,9 @@ def close_released(run_id: int) -> None:
 def starting_point(attempt: Attempt, damaged: int | None = None, why: str = "") -> dict[str, Any] | None:
     """Every node asks, and asks again with the number of a checkpoint that it found damaged."""
     saving = places.saving_of(attempt)
+    if saving.began and attempt.restored and damaged is None:  # another node has asked
+        with suppress(Damaged):
+            return manifests.signed(attempt.restored)
     close_released(attempt.run_id)
     while True:
         with locked(attempt.run_id) as run:

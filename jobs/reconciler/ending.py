@@ -2,8 +2,10 @@
 
 from datetime import timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from accounts.queries import prepared
 from jobs import pulses
 from jobs.models import WANTED, Attempt, CommandState, EndReason, Execution, Phase, Run, Stage, State
 from jobs.reconciler.scheduling import wake, wake_cloud
@@ -15,10 +17,15 @@ STOP_SECONDS = 10  # for one that is cancelled, or has failed on another node
 MOST_LOSSES = 3
 
 
+@prepared
+def _busy_nodes(attempt: int) -> QuerySet[Execution, int]:
+    busy = Execution.objects.filter(node__attempt=attempt, stage__gt=Stage.ASSIGNED, stage__lt=Stage.EXITED)
+    return busy.values_list("node", flat=True)
+
+
 def at_work(attempt: Attempt) -> int:
     """How many nodes may still have output or a checkpoint to hand in."""
-    busy = Execution.objects.filter(node__attempt=attempt, stage__gt=Stage.ASSIGNED, stage__lt=Stage.EXITED)
-    return busy.values("node").distinct().count() - attempt.machines_gone
+    return len(set(_busy_nodes(attempt.pk))) - attempt.machines_gone
 
 
 def retire(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: float = 0) -> None:

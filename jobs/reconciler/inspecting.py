@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
+from accounts.queries import write
 from jobs import pulses
 from jobs.models import Attempt, EndReason, Phase, Pulse
 from jobs.reconciler.ending import SAVE_SECONDS, leave
@@ -29,7 +30,7 @@ def inspect(turn: Turn, provider: Provider) -> None:
         silence = _silence(attempt, asked_at)
         attempt.checked_at = asked_at
         attempt.sighted |= len(machines) >= attempt.num_nodes
-        attempt.save()
+        write(attempt, "machines_gone", "checked_at")
         if attempt.phase == Phase.LIVE:
             # Azure deletes what it evicts, and says why only minutes later.
             vanished = attempt.machines_gone > len(down) and attempt.group.market == "spot"

@@ -1,6 +1,6 @@
 """A task's limits on price, cost and duration."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -14,7 +14,7 @@ def spent(attempts: Sequence[Attempt]) -> Decimal:
     return sum((attempt.accrued for attempt in attempts), Decimal(0))
 
 
-def time_left(run: Run, attempts: Sequence[Attempt], now: datetime) -> timedelta | None:
+def time_left(run: Run, attempts: Collection[Attempt], now: datetime) -> timedelta | None:
     """`max_duration` counts the time on machines since the run was submitted or last retried."""
     if not run.task.limits.max_duration:
         return None

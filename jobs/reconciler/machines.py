@@ -1,10 +1,12 @@
 """Makes the one call to its cloud that an attempt needs next."""
 
 import logging
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from accounts.queries import prepared
 from jobs import pulses
 from jobs.accrual import accrue
 from jobs.clusters import power
@@ -23,19 +25,29 @@ from skyfare.errors import SkyfareError
 log = logging.getLogger(__name__)
 
 
+@prepared
+def _attempt(pk: int) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(pk=pk).select_related("offer__account", "run")
+
+
+@prepared
+def _due(pk: int, now: datetime) -> QuerySet[Attempt, int]:
+    return Attempt.objects.filter(pk=pk, ended_at=None, due_at__lte=now).values_list("pk", flat=True)
+
+
 def tend(attempt_id: int) -> None:
     rows = Attempt.objects.filter(pk=attempt_id, ended_at=None)
     with leased(Attempt, attempt_id) as lease:
         # Should this worker die, the row is due again. Whoever asks for a call meanwhile sets an earlier time.
         if not lease or not rows.update(due_at=timezone.now() + LEASE):
             return
-        turn = Turn(rows.select_related("offer__account", "run").get(), lease)
+        turn = Turn(_attempt(attempt_id)[0], lease)
         try:
             _take(turn)
         except LeaseLost:
             log.warning("Lost the lease on %s during a call to its cloud", turn.attempt)
             send("sweep_account", "long", turn.attempt.offer.account_id)  # a late launch may have left machines
-    if rows.filter(due_at__lte=timezone.now()).exists():
+    if _due(attempt_id, timezone.now()):
         send("tend", "long", attempt_id)
 
 

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.utils import timezone
 
+from accounts.queries import prepared, write
 from jobs.extensions import attempt_started
 from jobs.models import Attempt, Resource, Run
 from jobs.reconciler.scheduling import wake
@@ -16,6 +17,13 @@ from jobs.states import locked
 from jobs.tunnels import nodes as tunnels
 from pricing.evidence import observe
 from providers.base import Machine
+
+COLUMNS = [field.name for field in Attempt._meta.fields if not field.primary_key]
+
+
+@prepared
+def _lock(pk: int) -> QuerySet[Attempt]:
+    return Attempt.objects.select_for_update(no_key=True).filter(pk=pk)
 
 
 class LeaseLost(Exception):
@@ -32,13 +40,13 @@ class Turn:
     @contextmanager
     def saving(self) -> Iterator[tuple[Run, Attempt]]:
         with locked(self.attempt.run_id) as run:
-            fresh = run.attempts.select_for_update(no_key=True).filter(pk=self.attempt.pk, lease=self.lease).first()
-            if fresh is None:
+            (fresh,) = _lock(self.attempt.pk)
+            if fresh.lease != self.lease:
                 raise LeaseLost
-            fresh.offer = self.attempt.offer
+            fresh.run, fresh.offer = run, self.attempt.offer
             self.attempt = fresh
             yield run, fresh
-            fresh.save()
+            write(fresh, *COLUMNS)
 
 
 def call_again(attempt: Attempt, seconds: float | None) -> None:
@@ -57,7 +65,7 @@ def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], sin
     if machines and attempt.started_at is None:
         attempt.number = (run.attempts.aggregate(last=Max("number"))["last"] or 0) + 1
         attempt.started_at = attempt.accrued_until = since
-        attempt.save()
+        write(attempt, *COLUMNS)
         observe(attempt.offer, up=True)
         attempt_started.send(Attempt, attempt=attempt)
         wake(run)

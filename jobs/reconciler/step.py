@@ -2,8 +2,10 @@
 
 from datetime import datetime, timedelta
 
+from django.db.models import QuerySet
 from django.utils import timezone
 
+from accounts.queries import prepared, write
 from jobs.accrual import accrue
 from jobs.models import Attempt, Phase, Run, State
 from jobs.reconciler import choosing, limits, moving, watching
@@ -19,9 +21,12 @@ def reconcile(run_id: int) -> None:
         now = timezone.now()
         if run.after_id and not run.ended and _waits_for_earlier_stage(run):
             return
-        attempts = _attempts(run)
+        attempts = _attempts(run.pk)
         for attempt in attempts:
-            if not attempt.ended_at:
+            attempt.run = run
+            # A run that is on the move is looked at many times in a row.
+            behind = attempt.accrued_until and attempt.accrued_until <= now - accrual_interval() / 2
+            if not attempt.ended_at and (behind or run.task.limits.max_cost):
                 accrue(attempt, now)
             if attempt.phase == Phase.DRAINING:
                 watching.watch_draining(run, attempt, now)
@@ -29,7 +34,7 @@ def reconcile(run_id: int) -> None:
                 watching.watch_kept(run, attempt, attempts, now)
         for attempt in attempts:
             if attempt.phase == Phase.LIVE and not run.ended:
-                watching.watch_live(run, attempt, now)
+                watching.watch_live(run, attempt, attempts, now)
         next_limit = None if run.ended else limits.enforce(run, attempts, now)
         if not run.ended:
             moving.watch_trials(run, attempts)
@@ -38,7 +43,7 @@ def reconcile(run_id: int) -> None:
             else:
                 choosing.choose(run, attempts)
         run.due_at = _next_look(run, now, next_limit)
-        run.save(update_fields=["due_at"])
+        write(run, "due_at")
 
 
 def _waits_for_earlier_stage(run: Run) -> bool:
@@ -52,17 +57,23 @@ def _waits_for_earlier_stage(run: Run) -> bool:
         finish(run, State.CANCELLED, f"It did not start, because the stage before it, {earlier}, {earlier.state}.")
     else:
         run.due_at = None
-        run.save(update_fields=["due_at"])
+        write(run, "due_at")
     return True
 
 
-def _attempts(run: Run) -> list[Attempt]:
-    return list(run.attempts.select_related("offer"))
+@prepared
+def _attempts(run: int) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(run=run).select_related("offer")
+
+
+@prepared
+def _open_attempts(run: int) -> QuerySet[Attempt, tuple[str, datetime | None]]:
+    return Attempt.objects.filter(run=run, ended_at=None).values_list("phase", "drain_until")
 
 
 def _next_look(run: Run, now: datetime, next_limit: datetime | None) -> datetime | None:
     times = [next_limit]
-    open_attempts = list(run.attempts.filter(ended_at=None).values_list("phase", "drain_until"))
+    open_attempts = _open_attempts(run.pk)
     times += [drain_until for phase, drain_until in open_attempts if phase == Phase.DRAINING]
     if open_attempts:
         times.append(now + accrual_interval())

@@ -2,6 +2,9 @@
 
 from datetime import datetime
 
+from django.db.models import QuerySet
+
+from accounts.queries import prepared
 from jobs import moves, pulses
 from jobs.clusters import commands as cluster_commands
 from jobs.clusters import watching as cluster
@@ -16,7 +19,7 @@ from skyfare.spec import units
 def watch_draining(run: Run, attempt: Attempt, now: datetime) -> None:
     if run.kind == Kind.CLUSTER:
         cluster_commands.collect(run, attempt, now)
-    elif not run.ended and attempt.created_at >= run.queued_at and _succeeded(attempt, _executions(attempt)):
+    elif not run.ended and attempt.created_at >= run.queued_at and _succeeded(attempt, _executions(attempt.pk)):
         finish(run, State.SUCCEEDED, "The job finished as its machines were being given up.", exit_code=0)
     if at_work(attempt) <= 0 or (attempt.drain_until or now) <= now:
         drained(run, attempt)
@@ -29,8 +32,8 @@ def watch_kept(run: Run, attempt: Attempt, attempts: list[Attempt], now: datetim
         release(run, attempt)
 
 
-def watch_live(run: Run, attempt: Attempt, now: datetime) -> None:
-    if run.attempts.filter(phase=Phase.DRAINING).exists():
+def watch_live(run: Run, attempt: Attempt, attempts: list[Attempt], now: datetime) -> None:
+    if any(each.phase == Phase.DRAINING for each in attempts):
         return  # rule 3: the last attempt may still commit, so this one does not start
     if run.state in (State.MIGRATING, State.WAITING):
         move(run, State.PROVISIONING, f"Waiting for machines on {attempt.place}.")
@@ -41,7 +44,7 @@ def watch_live(run: Run, attempt: Attempt, now: datetime) -> None:
     if run.kind == Kind.CLUSTER:
         cluster.watch(run, attempt, now)
         return
-    executions = _executions(attempt)
+    executions = _executions(attempt.pk)
     if not executions:
         _assign(run, attempt)
         return
@@ -57,8 +60,9 @@ def watch_live(run: Run, attempt: Attempt, now: datetime) -> None:
         finish(run, State.SUCCEEDED, "The job finished.", exit_code=0)
 
 
-def _executions(attempt: Attempt) -> list[Execution]:
-    return list(Execution.objects.filter(node__attempt=attempt).select_related("node"))
+@prepared
+def _executions(attempt: int) -> QuerySet[Execution]:
+    return Execution.objects.filter(node__attempt=attempt)
 
 
 def _succeeded(attempt: Attempt, executions: list[Execution]) -> bool:

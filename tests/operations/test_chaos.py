@@ -14,7 +14,7 @@ BREAKAGES = {
         "if provider.terminate(turn.attempt.group) and",
         "if [provider.terminate(turn.attempt.group)] or",
     ),
-    "3": ("jobs.agent.views", "\nView = ", "\nclass Phase: LIVE, RELEASED = 'live', None\nView = "),
+    "3": ("jobs.agent.endpoints", "if found[0].phase == Phase.RELEASED:", "if False:"),
     "4": (
         "jobs.reconciler.inspecting",
         "not listening or not attempt.silent_since or not attempt.checked_at or attempt.checked_at < now - ABSENCE",

@@ -32,6 +32,11 @@ def bench(parser: ArgumentParser) -> None:
     bills.add_argument("--rows", type=int, nargs="+", default=[10**6, 10**7], metavar="N")
     bills.set_defaults(act=_bills)
 
+    chaos = commands.add_parser("chaos", help="check the five rules through seeded histories of faults")
+    chaos.add_argument("--histories", type=int, metavar="N", help="default: 10,000, or 1 with --seed")
+    chaos.add_argument("--seed", type=int, metavar="S", help="of the first history")
+    chaos.set_defaults(act=_chaos)
+
 
 def run(module: str, *arguments: object) -> Any:
     return local_server.answer("benchmark", module, *arguments)
@@ -88,3 +93,16 @@ def _bills(asked: Namespace) -> None:
     columns = ("rows", "pyarrow_seconds", "seconds", "times_pyarrow", "peak_mb", "slowest_write_seconds")
     header = ("ROWS", "PYARROW S", "IMPORT S", "RATIO", "PEAK MB", "SLOWEST RUN UPDATE S")
     output.show(report, output.table(header, [[each[name] for name in columns] for each in report["imports"]]))
+
+
+def _chaos(asked: Namespace) -> None:
+    if asked.histories is None:
+        asked.histories = 10_000 if asked.seed is None else 1
+    _require_positive(asked, "histories")
+    report = run("bench.chaos", asked.histories, asked.seed or 0)
+    if failures := report["failures"]:
+        lines = [
+            "{rule}: {detail}. Replay it with `skyfare bench chaos --seed {seed}`.".format(**each) for each in failures
+        ]
+        raise SkyfareError("\n".join([f"{len(failures):,} of {asked.histories:,} histories broke a rule.", *lines]))
+    output.show(report, "The rules held through {histories:,} histories, in {seconds:,.0f} s.".format(**report))
