@@ -27,6 +27,14 @@ class _Argument(Expression):
         return connection.ops.adapt_datetimefield_value(value) if isinstance(value, datetime) else value
 
 
+def _cursor() -> Any:
+    """On PostgreSQL, one that sends the values apart from the SQL, so that the plan is kept too."""
+    cursor = connection.cursor()
+    if cursor.db.vendor == "postgresql":
+        cursor.cursor = cursor.db.Database.Cursor(cursor.db.connection)
+    return cursor
+
+
 def prepared(build: Callable[..., QuerySet[Any, Row]]) -> Callable[..., list[Row]]:
     """Makes a function that returns a queryset return its rows. `build` runs once, so it may only pass its arguments
     to filters, and they may only be numbers, strings and times."""
@@ -34,10 +42,16 @@ def prepared(build: Callable[..., QuerySet[Any, Row]]) -> Callable[..., list[Row
     @functools.cache
     def built() -> Any:
         rows: Any = build(*map(_Argument, range(build.__code__.co_argcount)))
-        compiler = rows.query.get_compiler(connection=connection)  # which stands for each thread's own
+        compiler = rows.query.get_compiler(connection=connection)  # a proxy for each thread's own
         sql, values = compiler.as_sql()
         converters = compiler.get_converters([column[0] for column in compiler.select[: compiler.col_count]])
-        compiler.as_sql = lambda: (sql, [each.value() if isinstance(each, _Argument) else each for each in values])
+
+        def execute(*_: Any, **__: Any) -> list[list[Any]]:
+            with _cursor() as cursor:
+                cursor.execute(sql, [each.value() if isinstance(each, _Argument) else each for each in values])
+                return [cursor.fetchall()]
+
+        compiler.execute_sql = execute
         compiler.get_converters = lambda _: converters
         rows.query.get_compiler = lambda *_, **__: compiler
         return rows
@@ -52,7 +66,7 @@ def prepared(build: Callable[..., QuerySet[Any, Row]]) -> Callable[..., list[Row
 def write(row: Model, *names: str) -> None:
     """`row.save(update_fields=names)`, with no signal sent."""
     sql, fields = _update(type(row), names)
-    with connection.cursor() as cursor:
+    with _cursor() as cursor:
         values = [field.get_db_prep_save(getattr(row, field.attname), cursor.db) for field in fields]
         cursor.execute(sql, [*values, row.pk])
 

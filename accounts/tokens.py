@@ -3,7 +3,6 @@
 import hashlib
 import secrets
 from datetime import datetime, timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -12,14 +11,10 @@ from django.utils import timezone
 
 from accounts.access import found, require_admin, require_person
 from accounts.models import SignInLink, Team, Token, User, audit
+from accounts.queries import prepared, write
 from skyfare import home
 
 LINK_LIFETIME = timedelta(minutes=15)
-# Written out, because every request asks it and the ORM would take a quarter of a status call's time to build it.
-BY_TOKEN = """
-    SELECT holder.*, token.used_at > %s AS used_lately
-    FROM accounts_token token JOIN accounts_user holder ON holder.id = token.user_id
-    WHERE token.digest = %s AND holder.is_active AND (token.expires_at IS NULL OR token.expires_at > %s)"""
 
 
 def digest(secret: str) -> str:
@@ -67,12 +62,20 @@ def revoke(user: User, pk: int) -> Token:
     return token
 
 
+@prepared
+def _valid_token(token_digest: str, now: datetime) -> QuerySet[Token]:
+    live = Token.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), user__is_active=True)
+    return live.filter(digest=token_digest).select_related("user")
+
+
 def user_for_token(secret: str) -> User | None:
     now = timezone.now()
-    user: Any = next(iter(User.objects.raw(BY_TOKEN, [now - timedelta(hours=1), digest(secret), now])), None)
-    if user and not user.used_lately:
-        Token.objects.filter(digest=digest(secret)).update(used_at=now)
-    return user
+    for token in _valid_token(digest(secret), now):
+        if not token.used_at or token.used_at <= now - timedelta(hours=1):
+            token.used_at = now
+            write(token, "used_at")
+        return token.user
+    return None
 
 
 def create_sign_in_path(user: User) -> str:

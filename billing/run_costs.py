@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from django.db.models import F
+
 from accounts.fields import money_text
 from billing import money
 from billing.models import USD, CostRecord, CostStatus
 from billing.money import ZERO
 from jobs.models import Run
+
+STATUSES = CostStatus.values
 
 
 def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
@@ -39,7 +43,7 @@ def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
         "effective": money_text(added("effective")),
         "unbilled": money_text(unbilled),
         "total": money_text(total),
-        "status": min(statuses, key=CostStatus.values.index),
+        "status": min(statuses, key=STATUSES.index),
         "currency": currency,
         "per_gpu_hour": money_text(round(total / gpu_hours, 4) if gpu_hours and total is not None else None),
         "allocated": any(record.allocated for record in records),
@@ -52,8 +56,9 @@ def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
 
 
 def describe_costs(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
-    rows = CostRecord.objects.filter(attempt__run__in=runs).select_related("attempt")
-    records = {(record.attempt.run_id, record.attempt.number): record for record in rows}
+    rows = CostRecord.objects.filter(attempt__run__in=[run.pk for run in runs])
+    rows = rows.annotate(run_id=F("attempt__run"), number=F("attempt__number"))
+    records = {(record.run_id, record.number): record for record in rows}
     for run, json in zip(runs, described, strict=True):
         own = [records[run.pk, attempt["number"]] for attempt in json["attempts"]]
         json["cost"] = cost_json(own, run.ended)

@@ -103,6 +103,7 @@ TEMPLATES = [
 DATABASES: dict[str, Any]
 if os.environ.get("DATABASE_URL"):
     DATABASES = {"default": dj_database_url.config(conn_max_age=600, conn_health_checks=True)}
+    DATABASES["default"].setdefault("OPTIONS", {})["prepare_threshold"] = 2  # reaches only accounts.queries
 else:
     DATABASES = {
         "default": {

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -25,6 +26,7 @@ With the fleet, a status call's P99 was {status_p99_vs_idle:.1f} times what it w
 def main(asked: Namespace) -> samples.Report:
     if (asked.reclaim or 0) > asked.nodes:
         raise BadInput("--reclaim is at most --nodes.", code="usage")
+    gc.disable()  # a collection among thousands of nodes would be timed as the server's delay
     whole, rest = divmod(asked.nodes, asked.nodes_per_run)
     sizes, port = [asked.nodes_per_run] * whole + [rest] * bool(rest), services.free_port()
     with ExitStack() as stack:

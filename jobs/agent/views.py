@@ -125,7 +125,7 @@ def notice(request: HttpRequest, attempt: Attempt) -> None:
             leave(run, attempt, EndReason.RECLAIMED, why, seconds)
         elif attempt.end_reason == EndReason.RECLAIMED:  # we had heard from the cloud, but not how long is left
             attempt.drain_until = timezone.now() + timedelta(seconds=seconds)
-            attempt.save(update_fields=["drain_until"])
+            write(attempt, "drain_until")
 
 
 @endpoint("POST")

@@ -1,6 +1,6 @@
 """A task's limits on price, cost and duration."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -14,13 +14,13 @@ def spent(attempts: Sequence[Attempt]) -> Decimal:
     return sum((attempt.accrued for attempt in attempts), Decimal(0))
 
 
-def time_left(run: Run, attempts: Collection[Attempt], now: datetime) -> timedelta | None:
+def time_left(run: Run, attempts: Iterable[Attempt], now: datetime) -> timedelta | None:
     """`max_duration` counts the time on machines since the run was submitted or last retried."""
     if not run.task.limits.max_duration:
         return None
-    held = [(each.released_at or now) - each.started_at for each in attempts if each.started_at]
-    before = sum(each.started_at is not None and each.created_at < run.queued_at for each in attempts)
-    return units.duration(run.task.limits.max_duration) - sum(held[before:], timedelta(0))
+    this_try = (each for each in attempts if each.created_at >= run.queued_at)
+    held = ((each.released_at or now) - each.started_at for each in this_try if each.started_at)
+    return units.duration(run.task.limits.max_duration) - sum(held, timedelta(0))
 
 
 def enforce(run: Run, attempts: Sequence[Attempt], now: datetime) -> datetime | None:

@@ -6,7 +6,7 @@ from typing import Any
 from skyfare import local_server
 from skyfare.cli import output
 from skyfare.cli.bench_server import add_server_benchmarks
-from skyfare.errors import BadInput
+from skyfare.errors import BadInput, SkyfareError
 
 
 def bench(parser: ArgumentParser) -> None:
