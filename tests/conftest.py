@@ -9,7 +9,7 @@ from hypothesis import settings
 import tests.guard.sitecustomize  # noqa: F401
 from tests.needs import ROOT
 from tests.servers import Server
-from tests.services import Postgres, Redis
+from tests.services import new_postgres, new_redis
 
 # scripts/setup installs no bytecode. With none cached, each of the tests' many processes would compile Django again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -23,14 +23,14 @@ PAIRS = ["sqlite-files", "postgres-redis"]
 
 @pytest.fixture(scope="session")
 def postgres():
-    service = Postgres()
+    service = new_postgres()
     yield service
     service.close()
 
 
 @pytest.fixture(scope="session")
 def redis_server():
-    service = Redis()
+    service = new_redis()
     yield service
     service.close()
 

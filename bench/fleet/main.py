@@ -16,7 +16,8 @@ from skyfare.connection import API
 from skyfare.errors import BadInput, SkyfareError
 
 PATIENCE = 600
-TEXT = """{nodes:,} nodes in {runs:,} runs were held for {seconds} s. {wrongly_lost} runs were wrongly lost.
+TEXT = """{nodes:,} nodes in {runs:,} runs were held for {seconds} s. {wrongly_lost} runs were wrongly lost, \
+and the router chose to move {moved_by_choice}.
 {reclaimed} nodes were reclaimed at once. After {recovery_seconds:.0f} s, {recovered} were running again, \
 {restored} of them from a checkpoint. {doubled} were doubled.
 They made {requests:,} requests, with {log_lines:,} log lines and {checkpoints:,} checkpoints. Errors: {errors}.

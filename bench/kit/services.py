@@ -1,6 +1,7 @@
-"""A PostgreSQL and a Redis on loopback that last as long as one benchmark."""
+"""A throwaway PostgreSQL and Redis on loopback, for benchmarks and tests."""
 
 import glob
+import itertools
 import os
 import shutil
 import signal
@@ -8,54 +9,113 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
+
+import psycopg
+import redis
 
 from bench.kit.work import until
 from skyfare.errors import SkyfareError
 
+POSTGRES_FOLDERS = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def _program(name: str) -> str:
-    folders = [os.environ["PATH"], *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
-    if path := shutil.which(name, path=os.pathsep.join(folders)):
+    if path := shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *POSTGRES_FOLDERS])):
         return path
     raise SkyfareError(f"This needs {name}. Install postgresql and redis-server, or pass --sqlite.")
 
 
-@contextmanager
-def _serving(*command: str, **options: Any) -> Iterator[None]:
+def _run(*command: str, **options: Any) -> subprocess.Popen[bytes]:
+    """In a group of its own, so that it outlasts the clean-up after a Ctrl-C."""
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, stdout=quiet, stderr=quiet, process_group=0, **options) as process:
+    return subprocess.Popen(command, stdout=quiet, stderr=quiet, process_group=0, **options)
+
+
+class Postgres:
+    def __init__(self, *settings: str) -> None:
+        initdb = _program("initdb")
+        self.port, self._settings, self._numbers = free_port(), settings, itertools.count()
+        self._folder = tempfile.mkdtemp(prefix="skyfare-postgres-")
+        self._as: dict[str, Any] = {}
+        if os.geteuid() == 0:  # it refuses to run as root
+            self._as = {"user": "nobody", "cwd": "/"}
+            shutil.chown(self._folder, "nobody")
+        command = [initdb, "-D", self._folder, "-U", "skyfare", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(command, check=True, capture_output=True, **self._as)
+        self.start()
+
+    def start(self) -> None:
+        where = ["-D", self._folder, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self._process = _run(_program("postgres"), *where, *(f"-c{each}" for each in self._settings), **self._as)
+        until(self._answers, "PostgreSQL", 90)
+
+    def _answers(self) -> bool:
         try:
-            yield
-        finally:
-            process.send_signal(signal.SIGINT)
+            psycopg.connect(self._url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def _url(self, name: str) -> str:
+        return f"postgres://skyfare@127.0.0.1:{self.port}/{name}"
+
+    def new_database(self) -> str:
+        name = f"skyfare{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def stop(self) -> None:
+        self._process.send_signal(signal.SIGINT)  # a fast shutdown, which drops its clients
+        self._process.wait()
+
+    def close(self) -> None:
+        self.stop()
+        shutil.rmtree(self._folder)
+
+
+class Redis:
+    """Keeps nothing on disk, so a restart empties it."""
+
+    def __init__(self) -> None:
+        self.port, self._numbers = free_port(), itertools.count()
+        self.start()
+
+    def start(self) -> None:
+        where = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        self._process = _run(_program("redis-server"), *where, "--save", "", "--databases", "256")
+        until(self._answers, "Redis", 90)
+
+    def _answers(self) -> bool:
+        try:
+            with redis.from_url(f"redis://127.0.0.1:{self.port}") as client:
+                return bool(client.ping())
+        except redis.ConnectionError:
+            return False
+
+    def new_database(self) -> str:
+        return f"redis://127.0.0.1:{self.port}/{next(self._numbers)}"
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    close = stop
 
 
 @contextmanager
 def postgres_and_redis() -> Iterator[dict[str, str]]:
     """Yields their settings. PostgreSQL commits to disk, as a real one does."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="skyfare-postgres-"))
-        who: dict[str, Any] = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}  # it will not run as root
-        if who:
-            shutil.chown(folder, "nobody")
-        create = [_program("initdb"), "-D", folder, "-U", "skyfare", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run(create, check=True, capture_output=True, **who)
-        database, queue = str(free_port()), str(free_port())
-        stack.enter_context(
-            _serving(_program("postgres"), "-D", folder, "-h", "127.0.0.1", "-p", database, "-k", "", **who)
-        )
-        stack.enter_context(_serving(_program("redis-server"), "--bind", "127.0.0.1", "--port", queue, "--save", ""))
-        ask = [_program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", database]
-        until(lambda: subprocess.call(ask) == 0, "PostgreSQL", 60)
-        yield {
-            "DATABASE_URL": f"postgres://skyfare@127.0.0.1:{database}/postgres",
-            "REDIS_URL": f"redis://127.0.0.1:{queue}",
-        }
+    with closing(Postgres()) as database, closing(Redis()) as queue:
+        yield {"DATABASE_URL": database.new_database(), "REDIS_URL": queue.new_database()}

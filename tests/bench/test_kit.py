@@ -1,6 +1,5 @@
 """Every tool once, at a tiny size. Results are checked, and speed is not."""
 
-import glob
 import json
 import signal
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 import yaml
 
 from bench import profile
-from bench.kit import samples, usage
+from bench.kit import samples, services, usage
 from bench.mixed import config
 from skyfare.errors import BadInput
 from tests.needs import ROOT, program
@@ -132,7 +131,7 @@ def test_the_example_configs_load():
 
 def test_a_reclaimed_part_of_the_fleet_comes_back_once_from_its_checkpoints(new_server):
     program("redis-server")
-    program("initdb", *glob.glob("/usr/lib/postgresql/*/bin"))
+    program("initdb", *services.POSTGRES_FOLDERS)
     flags = ["--nodes", 7, "--nodes-per-run", 2, "--reclaim", 4, "--seconds", 2]
     report = new_server().json("bench", "fleet", *flags)
     expected = {"runs": 4, "reclaimed": 4, "recovered": 4, "restored": 4, "launches": 2}
@@ -154,3 +153,8 @@ def test_compare_measures_skyfare_alone_when_no_peer_is_named(new_server, tmp_pa
     assert (side["errors"], json.loads(side["returned"])["results"]) == (0, [])
     assert side["launch_peak_mb"] > side["idle_mb"] > 0
     assert "has no sky" in new_server().json("bench", "compare", "--skypilot", tmp_path, status=2)["error"]["message"]
+
+
+def test_chaos_plays_the_history_that_a_seed_names(new_server):
+    report = new_server().json("bench", "chaos", "--seed", 7)
+    assert (report["histories"], report["failures"]) == (1, [])

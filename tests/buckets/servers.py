@@ -2,7 +2,8 @@
 
 import contextlib
 
-from bench.seaweed import free_ports, seaweed, serving
+from bench.kit.services import free_port
+from bench.seaweed import seaweed, serving
 from providers.base import Connection
 from tests import needs
 from tests.buckets import standins
@@ -24,7 +25,7 @@ def gcp(folder):
 @contextlib.contextmanager
 def azure(folder, accounts=("data",), certificate=None):
     program = needs.program("azurite-blob", needs.ROOT / ".tools/azurite/node_modules/.bin")
-    (port,) = free_ports(1)
+    port = free_port()
     url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
     known = ";".join(f"{name}:{standins.AzureManagement.KEY}" for name in accounts)
     command = ["env", f"AZURITE_ACCOUNTS={known}", program, "--blobHost=127.0.0.1", f"--blobPort={port}", "--silent"]

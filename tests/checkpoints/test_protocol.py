@@ -10,7 +10,7 @@ import pytest
 
 from accounts.models import Installation
 from bench.checkpoints import rig
-from bench.seaweed import free_ports
+from bench.kit.services import free_port
 from jobs.checkpoints import manifests, pruning
 from jobs.models import Saving
 from providers import buckets, stores
@@ -83,7 +83,7 @@ def test_a_bucket_that_cannot_be_made_falls_back_to_the_servers_store(start, run
 def test_a_save_made_while_the_server_was_away_outlives_its_node(start, run, bucket_server):
     node = start(account=rig.connect(bucket_server("gcp")))
     eventually(lambda: save(node, weights="1"))
-    node.machine.link.transport.url = f"http://127.0.0.1:{free_ports(1)[0]}"
+    node.machine.link.transport.url = f"http://127.0.0.1:{free_port()}"
     assert not save(node, weights="2") and not save(node, weights="3")
     assert held(start()) == {"weights": "3"}
     assert "was saved while the server was away" in history(run)

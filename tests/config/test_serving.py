@@ -45,11 +45,15 @@ def test_a_full_lane_turns_launches_away_until_there_is_room_and_status_still_an
         probe.close()
         return reply.status == 503 and reply.headers["Retry-After"]
 
-    with ThreadPoolExecutor() as pool, socket.create_connection((address.hostname, address.port)) as slow:
+    def holder():
+        """A request that has the lane, and waits for a body that never comes. The last one may not have left yet."""
+        slow = socket.create_connection((address.hostname, address.port))
         head = f"POST /api/v1/runs/ HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}\r\n"
         slow.sendall(f"{head}Content-Type: application/json\r\nContent-Length: 9\r\n".encode())
         slow.sendall(b"Expect: 100-continue\r\n\r\n")
-        assert b"100 Continue" in slow.recv(100)  # it has the lane, and waits for a body that never comes
+        return slow if b"100 Continue" in slow.recv(100) else slow.close()
+
+    with ThreadPoolExecutor() as pool, eventually(holder):
         assert eventually(refusal).isdigit()
         refused = metric(server, "skyfare_request_seconds_count", status="503")
         launch = pool.submit(server.submit)

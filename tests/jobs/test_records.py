@@ -1,5 +1,6 @@
 """The states, logs and accrual of a run, with no process behind it."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -17,6 +18,7 @@ from jobs.submission import Submission, submit
 from pricing.polling import replace_offers
 from providers.base import Listing, Machine
 from providers.registry import sandbox_account
+from skyfare.errors import Refused
 from skyfare.spec import Task
 
 pytestmark = pytest.mark.django_db
@@ -102,3 +104,12 @@ def test_a_log_sent_twice_is_kept_once_and_reads_the_same_from_the_store(attempt
     logs.archive()
     assert LogChunk.objects.exclude(key="").count() > 3 and LogChunk.objects.filter(key="").exists()
     assert b"".join(logs.read(command, start + at, 70) for at in range(0, len(text), 70)) == text
+
+
+def test_a_resent_submission_gets_its_run_though_a_new_one_would_be_refused(settings):
+    market("1")
+    user, settings.SUBMISSIONS_PER_MINUTE = User.objects.create_superuser("root"), 1
+    asked = Submission(Task(run="true", resources={"gpus": "T4"}), idempotency_key="once")
+    assert submit(user, asked) == submit(user, asked)
+    with pytest.raises(Refused, match="in a minute"):
+        submit(user, replace(asked, idempotency_key="twice"))

@@ -13,7 +13,7 @@ import pytest
 from skyfare.errors import SkyfareError
 from tests.conftest import PAIRS
 from tests.end_to_end.test_rules import assert_whole, until_file
-from tests.services import Postgres, Redis, eventually
+from tests.services import eventually, new_postgres, new_redis
 
 RUNS = int(os.environ.get("SKYFARE_TEST_SOAK_RUNS", 8))
 AT_ONCE = 12
@@ -38,7 +38,7 @@ open(path, "w").write(str(n))
 def test_every_run_finishes_once_with_a_whole_log_whatever_is_killed(new_server, pair, request):
     services, environment, chance = [], {}, random.Random(pair)
     if pair != PAIRS[0]:
-        services = [Postgres(), Redis()]  # its own, since it restarts them
+        services = [new_postgres(), new_redis()]  # its own, since it restarts them
         for service in services:
             request.addfinalizer(service.close)
         environment = {"DATABASE_URL": services[0].new_database(), "REDIS_URL": services[1].new_database()}
