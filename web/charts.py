@@ -17,8 +17,8 @@ DOLLARS = {"tickprefix": "$", "separatethousands": True, "ticksuffix": " ", "ran
 
 
 def label(text: str, most: int = 28) -> str:
-    """Plotly reads some HTML in its labels."""
-    return html.escape(text if len(text) <= most else text[: most - 1] + "…", quote=False)
+    """Cut in the middle, since runs' names differ at their ends. Plotly reads some HTML in its labels."""
+    return html.escape(text if len(text) <= most else f"{text[: most - 11]}…{text[-10:]}", quote=False)
 
 
 def spend_bars(places: Sequence[Any], rows: Sequence[Row], links: Sequence[str], across: bool = False) -> list[Figure]:

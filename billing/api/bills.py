@@ -76,7 +76,7 @@ def bill_lines(request: Request, pk: int) -> HttpResponseBase:
     """Every line of the delivery that a current bill came in, as Parquet."""
     bill = reconciliation.find_bill(signed_in(request), pk)
     if not bill.delivery or not bill.delivery.folder:
-        raise NotFound("This bill was entered or has been replaced, so it has no lines.")
+        raise NotFound("This bill has no file of lines: it was entered, is the demo's, or has been replaced.")
     file = store_named(bill.delivery.store).open(bill.delivery.lines_key)
     return FileResponse(file, as_attachment=True, filename=f"bill-{pk}.parquet")
 

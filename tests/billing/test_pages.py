@@ -33,7 +33,8 @@ def test_an_upload_shows_its_progress_and_then_each_term(books, client):
         "rounding": "0.01",
         "total": "18.01",
     }
-    assert run.name in client.get(bill.get_absolute_url()).text
+    shown = client.get(bill.get_absolute_url()).text
+    assert run.name in shown and "Download its lines" in shown
     assert "i-&lt;gone&gt;" in client.get(bill.get_absolute_url(), {"term": "leaks"}).text
     overview = client.get("/bills/").text
     assert "possible leak" in overview and f"{run.name}: billed $14.00 where $10.00 accrued" in overview

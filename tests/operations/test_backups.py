@@ -56,8 +56,8 @@ def test_a_live_backup_restores_to_either_database_and_holds_machines_it_does_no
         path.unlink()
     server.json("restore", tmp_path / "from-postgres.zip")
     server.start()
-    held = "from jobs.models import Stray; print(list(Stray.objects.values_list('ours', 'condemned')))"
-    eventually(lambda: server.python(held) == "[(True, False)]")
+    eventually(lambda: server.get("status/")["held_resources"] == 1)
+    assert server.python("from jobs.models import Stray; print(Stray.objects.get().condemned)") == "False"
     assert [(node["state"], node["run"]) for node in server.nodes()] == [("running", None)]
     private = [path for path in server.home.rglob("*") if "machines" not in path.parts]
     assert [path for path in [server.home, *private] if path.exists() and path.stat().st_mode & 0o077] == []

@@ -186,7 +186,7 @@ def test_pages_fit_a_phone_in_the_dark_and_markup_stays_text(site, arrive):
     site.until_ended(name)
     visitor, page = arrive(viewport={"width": 375, "height": 740}, color_scheme="dark")
     page.goto(f"/spend/?by=experiment&team={MARKUP}")
-    expect(page.locator("[data-figure=dearest] .ytick")).to_contain_text(MARKUP[:20])
+    expect(page.locator("[data-figure=dearest] .ytick")).to_contain_text(f"{MARKUP[:11]}…{MARKUP[-10:]}")
     page.goto(f"/runs/{name}/")
     expect(page.locator("#log")).to_contain_text(MARKUP)
     pages = [

@@ -62,6 +62,7 @@ def test_the_demo_is_labelled_adds_up_and_is_filled_in_once(cast, demo):
     (total,) = reports.report(reports.Scope())
     assert total.simulated and total.billed == sum(bill.runs for bill in Bill.objects.all())
     assert all(bill.simulated and not bill.rounding for bill in Bill.objects.all())
+    assert "Download its lines" not in cast.admin.get(Bill.objects.first().get_absolute_url()).text  # it has no file
     assert min(total.lost, total.idle) > 0
     assert post(cast.admin, "sandbox/demo/").status_code == 409
 
