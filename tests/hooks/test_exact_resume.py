@@ -19,7 +19,7 @@ def start(script, *args, home, **env):
 
 def check(*processes):
     try:
-        outputs = [process.communicate(timeout=240)[0] for process in processes]
+        outputs = [process.communicate(timeout=500)[0] for process in processes]
     finally:
         for process in processes:
             process.kill()
@@ -27,11 +27,11 @@ def check(*processes):
         assert process.returncode == 0 and "exact: " in output, output
 
 
-@pytest.mark.parametrize(
-    ("cases", "backend"), [("torch", ""), ("jax", ""), ("keras", "tensorflow"), ("keras", "jax"), ("keras", "torch")]
-)
-def test_one_process(cases, backend, tmp_path):
-    check(start("sweep.py", f"{cases}_cases", home=tmp_path, KERAS_BACKEND=backend))
+@pytest.mark.parametrize("cases", ["torch keras", "jax keras", "keras"])
+def test_one_process(cases, tmp_path):
+    """Keras runs on each framework in turn, in the process that has already imported it."""
+    backend = cases.split()[0].replace("keras", "tensorflow")
+    check(start("sweep.py", *cases.split(), home=tmp_path, KERAS_BACKEND=backend))
 
 
 @pytest.mark.parametrize("kind", ["torch", "jax", "tensorflow"])

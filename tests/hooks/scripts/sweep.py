@@ -36,7 +36,8 @@ def sweep(train):
 
 if __name__ == "__main__":
     failed = False
-    for name, case in importlib.import_module(sys.argv[1]).CASES.items():
+    modules = (importlib.import_module(f"{name}_cases") for name in sys.argv[1:])
+    for name, case in (item for module in modules for item in module.CASES.items()):
         try:
             sweep(case)
             print(f"exact: {name}", flush=True)
