@@ -24,11 +24,7 @@ class NewestFirst(CursorPagination):
     def paginate_queryset(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().paginate_queryset(*args, **kwargs)
-        except (
-            ValueError,
-            ArithmeticError,
-            ValidationError,
-        ):  # DRF hands a cursor's position to the database unchecked
+        except (ValueError, ArithmeticError, ValidationError):  # DRF does not check a cursor's position
             raise exceptions.NotFound(self.invalid_cursor_message) from None
 
 
