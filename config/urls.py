@@ -1,5 +1,3 @@
-from importlib.util import find_spec
-
 from django.contrib import admin
 from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView
@@ -11,7 +9,6 @@ urlpatterns = [
     *(
         path("", include(f"{app}.urls"))
         for app in ("web", "notifications", "jobs", "billing", "pricing", "providers", "accounts")
-        if find_spec(f"{app}.urls")
     ),
     path("api/v1/schema/", SpectacularAPIView.as_view()),
     path("healthz", health.healthz),

@@ -20,17 +20,17 @@ SUMMED = ("accrued", "billed", "unbilled", "total", "effective")
 
 def submit(user: User, name: str | None, stages: Sequence[Submission], key: str | None) -> Run:
     """All of the stages or none. Returns the first."""
-    if key and (earlier := Run.objects.filter(user=user, idempotency_key=key).first()):
-        return earlier
-    prepared = [submitting.prepare(user, stage) for stage in stages]
-    pipeline = f"{name or 'pipeline'}-{timezone.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    runs: list[Run] = []
-    with transaction.atomic():
+
+    @transaction.atomic
+    def chain(prepared: list[submitting.Prepared]) -> Run:
+        pipeline = f"{name or 'pipeline'}-{timezone.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        runs: list[Run] = []
         for stage, mounts in prepared:
-            stage = replace(stage, pipeline=pipeline, after=runs[-1] if runs else None, idempotency_key=key)
-            runs.append(submitting.create(user, stage, mounts))
-            key = None
-    return runs[0]
+            place: dict[str, Any] = {"after": runs[-1]} if runs else {"idempotency_key": key}
+            runs.append(submitting.create(user, replace(stage, pipeline=pipeline, **place), mounts))
+        return runs[0]
+
+    return submitting.once(user, key, stages, chain)
 
 
 def current(stages: Sequence[Run]) -> Run:

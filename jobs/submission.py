@@ -1,7 +1,7 @@
 """From a task to a quote or a run. The CLI, the API and the form all come through here."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
@@ -62,25 +62,28 @@ def _advise(user: User, submission: Submission) -> Advice:
 
 
 def submit(user: User, submission: Submission) -> Run:
+    return once(user, submission.idempotency_key, [submission], lambda stages: create(user, *stages[0]))
+
+
+def once(user: User, key: str | None, stages: Sequence[Submission], make: Callable[[list[Prepared]], Run]) -> Run:
     """A key that was sent before gets its run, whatever would now be said of a new one."""
-    if earlier := _sent_before(user, submission):
+
+    def sent_before() -> Run | None:
+        return Run.objects.filter(user=user, idempotency_key=key).first() if key else None
+
+    if earlier := sent_before():
         return earlier
     intake.require_pace(user)
-    submission, mounts = prepare(user, submission)
+    prepared = [prepare(user, stage) for stage in stages]
     for tries_left in reversed(range(20)):
         try:
-            return create(user, submission, mounts)
+            return make(prepared)
         except (IntegrityError, Refused) as error:  # another submission took the name or the key at the same moment
-            if earlier := _sent_before(user, submission):
+            if earlier := sent_before():
                 return earlier
             if isinstance(error, Refused) or not tries_left:
                 raise
     raise AssertionError
-
-
-def _sent_before(user: User, submission: Submission) -> Run | None:
-    key = submission.idempotency_key
-    return Run.objects.filter(user=user, idempotency_key=key).first() if key else None
 
 
 def prepare(user: User, submission: Submission, *, routed: bool = True) -> Prepared:

@@ -85,3 +85,4 @@ class LogChunk(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("command", "end", name="one_log_chunk")]
+        indexes = [models.Index(fields=["command"], condition=models.Q(key=""), name="fresh_log_chunks")]

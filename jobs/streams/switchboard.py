@@ -60,7 +60,12 @@ class Switchboard:
                 continue
             arrival = asyncio.get_running_loop().create_future()
             self._waiting.setdefault(node_id, []).append(arrival)
-            await asyncio.wait([arrival], timeout=0.5)
+            try:
+                await asyncio.wait([arrival], timeout=0.5)
+            finally:
+                self._waiting[node_id].remove(arrival)
+                if not self._waiting[node_id]:
+                    del self._waiting[node_id]
         return self._spare[node_id].pop()
 
     async def _ticket(self, node_id: int) -> str:
@@ -79,8 +84,9 @@ class Switchboard:
             return
         self._heard_at[node_id] = time.monotonic()
         self._spare.setdefault(node_id, []).append((reader, writer))
-        for arrival in self._waiting.pop(node_id, []):
-            arrival.set_result(None)
+        for arrival in self._waiting.get(node_id, []):
+            if not arrival.done():
+                arrival.set_result(None)
         asyncio.get_running_loop().call_later(SPARE_SECONDS, self._hang_up, node_id, (reader, writer))
 
     def _hang_up(self, node_id: int, line: Line) -> None:

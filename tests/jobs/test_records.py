@@ -9,7 +9,7 @@ import time_machine
 from django.utils import timezone
 
 from accounts.models import User
-from jobs import logs, pulses
+from jobs import logs, pipelines, pulses
 from jobs.accrual import accrue
 from jobs.models import Execution, LaunchState, LogChunk, Phase, State
 from jobs.reconciler import inspecting, machines
@@ -106,10 +106,17 @@ def test_a_log_sent_twice_is_kept_once_and_reads_the_same_from_the_store(attempt
     assert b"".join(logs.read(command, start + at, 70) for at in range(0, len(text), 70)) == text
 
 
-def test_a_resent_submission_gets_its_run_though_a_new_one_would_be_refused(settings):
+@pytest.mark.parametrize("stages", [1, 2])
+def test_a_resent_submission_gets_its_run_though_a_new_one_would_be_refused(settings, stages):
     market("1")
     user, settings.SUBMISSIONS_PER_MINUTE = User.objects.create_superuser("root"), 1
-    asked = Submission(Task(run="true", resources={"gpus": "T4"}), idempotency_key="once")
-    assert submit(user, asked) == submit(user, asked)
+    asked = Submission(Task(run="true", resources={"gpus": "T4"}))
+
+    def send(key):
+        if stages == 1:
+            return submit(user, replace(asked, idempotency_key=key))
+        return pipelines.submit(user, "chain", [asked] * stages, key)
+
+    assert send("once") == send("once")
     with pytest.raises(Refused, match="in a minute"):
-        submit(user, replace(asked, idempotency_key="twice"))
+        send("twice")

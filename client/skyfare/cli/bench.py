@@ -6,7 +6,7 @@ from typing import Any
 from skyfare import local_server
 from skyfare.cli import output
 from skyfare.cli.bench_server import add_server_benchmarks
-from skyfare.errors import BadInput, SkyfareError
+from skyfare.errors import BadInput
 
 
 def bench(parser: ArgumentParser) -> None:
@@ -95,14 +95,13 @@ def _bills(asked: Namespace) -> None:
     output.show(report, output.table(header, [[each[name] for name in columns] for each in report["imports"]]))
 
 
-def _chaos(asked: Namespace) -> None:
+def _chaos(asked: Namespace) -> int:
     if asked.histories is None:
         asked.histories = 10_000 if asked.seed is None else 1
     _require_positive(asked, "histories")
     report = run("bench.chaos", asked.histories, asked.seed or 0)
-    if failures := report["failures"]:
-        lines = [
-            "{rule}: {detail}. Replay it with `skyfare bench chaos --seed {seed}`.".format(**each) for each in failures
-        ]
-        raise SkyfareError("\n".join([f"{len(failures):,} of {asked.histories:,} histories broke a rule.", *lines]))
-    output.show(report, "The rules held through {histories:,} histories, in {seconds:,.0f} s.".format(**report))
+    failures = report["failures"]
+    lines = map("{rule}: {detail}. Replay it with `skyfare bench chaos --seed {seed}`.".format_map, failures)
+    total = f"{len(failures):,} of {asked.histories:,} histories broke a rule. That took {report['seconds']:,.0f} s."
+    output.show(report, "\n".join([*lines, total]))
+    return int(bool(failures))
