@@ -1,6 +1,9 @@
 """What each of the server's processes does."""
 
+import os
+import signal
 import socket
+import threading
 import warnings
 from types import FrameType
 
@@ -30,11 +33,24 @@ def serve(role: str, listener: socket.socket | None, sizes: Sizes) -> None:
         app.Beat(scheduler_cls=Schedule, max_interval=1, quiet=True, redirect_stdouts=False).run()
     else:
         most = getattr(sizes, role)
-        pool = celery_pool(Workers(role, most if sizes.resident else 1, most))
-        warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; our messages are JSON
-        quiet = dict.fromkeys(("quiet", "without_gossip", "without_mingle", "without_heartbeat"), True)
-        name = f"{role}@{socket.gethostname()}"
-        app.Worker(hostname=name, queues=[role], pool=pool, concurrency=most, redirect_stdouts=False, **quiet).start()
+        _work(Workers(role, most if sizes.resident else 1, most))
+
+
+def _work(workers: Workers) -> None:
+    def finish() -> None:
+        workers.close()
+        os._exit(0)
+
+    @signals.worker_ready.connect(weak=False)
+    def stop_promptly(**_: object) -> None:
+        """Celery's own handler would wait out a poll of the queue, which takes seconds."""
+        signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=finish).start())
+
+    warnings.simplefilter("ignore", SecurityWarning)  # about pickle as root; our messages are JSON
+    quiet = dict.fromkeys(("quiet", "without_gossip", "without_mingle", "without_heartbeat"), True)
+    name, pool = f"{workers.name}@{socket.gethostname()}", celery_pool(workers)
+    options = {"queues": [workers.name], "pool": pool, "concurrency": workers.most, "redirect_stdouts": False}
+    app.Worker(hostname=name, **options, **quiet).start()
 
 
 def _web(listener: socket.socket) -> None:

@@ -29,6 +29,7 @@ from skyfare.spec.base import did_you_mean
 from skyfare.spec.resources import CLOUDS, cloud_name
 
 CHEAPEST = "cheapest"
+PAGES = ("new", "cancel")  # under /runs/, where they would hide a cluster of that name
 
 
 @dataclass(frozen=True)
@@ -256,7 +257,7 @@ def upload_for(user: User, task: Task, upload_id: uuid.UUID | None) -> Upload | 
 def _vacate(name: str) -> None:
     """A cluster that is down gives up its name. Its history and its cost stay, under a dated one."""
     earlier = Run.objects.filter(name=name).first()
-    if earlier and not (earlier.ended and earlier.kind == Kind.CLUSTER):
+    if name in PAGES or (earlier and not (earlier.ended and earlier.kind == Kind.CLUSTER)):
         raise Refused(f"The name {name} is taken. Choose another.", field="name")
     if earlier:
         Run.objects.filter(pk=earlier.pk).update(name=_free_name(name, earlier.created_at))
