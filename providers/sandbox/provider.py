@@ -26,8 +26,6 @@ def connect(connection: Connection) -> base.Provider:
 
 
 class Sandbox:
-    can_stop = True
-    ssh_user = ""
     settle_seconds = 2
 
     def __init__(self, connection: Connection) -> None:
