@@ -18,7 +18,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from bench import cur
-from bench.kit import servers
+from bench.kit import database, servers
 from skyfare import connection
 
 RESOURCES = 2000
@@ -38,9 +38,6 @@ def read_and_sum(path: Path) -> tuple[float, Decimal]:
 
 def add_past_runs() -> None:
     """One run for each resource, which held its machine all month."""
-    import django
-
-    django.setup()
     from accounts.models import Team, User
     from billing.models import CostRecord, DailyAccrual
     from jobs.models import Attempt, Resource, Run
@@ -96,9 +93,7 @@ def measure(sizes: list[int], folder: Path) -> Iterator[dict[str, Any]]:
     for rows in sizes:
         cur.write(folder / f"{rows}.csv.gz", rows, RESOURCES)
     with servers.throwaway() as server:
-        for name in (*servers.NOT_INHERITED, "SKYFARE_DEPLOY"):
-            os.environ.pop(name, None)  # the past runs must go into no real database
-        os.environ |= {"SKYFARE_HOME": str(server.home), "DJANGO_SETTINGS_MODULE": "config.settings"}
+        database.use(server.home)
         worker = psutil.Process(next(each["pid"] for each in server.processes() if "long" in each["role"]))
         task = {"run": "while sleep 1; do date; done", "resources": {"accelerators": "A100:8"}}
         run = connection.post("runs/", {"task": task, "sandbox": True})["name"]

@@ -6,16 +6,16 @@ database of its own. Between polls, one price in a hundred changes.
 
 import json
 import multiprocessing
-import os
 import re
 import statistics
-import tempfile
 import time
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
 from typing import Any
 from urllib.parse import parse_qs
+
+from bench.kit import database
 
 REGIONS = [f"xx-test-{number}" for number in range(20)]
 TYPES = [f"g{number}.xlarge" for number in range(250)]
@@ -98,13 +98,5 @@ def measure(endpoint: str) -> dict[str, Any]:
 if __name__ == "__main__":
     server = ThreadingHTTPServer(("127.0.0.1", 0), Ec2)
     multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory() as home:
-        for name in ("DATABASE_URL", "REDIS_URL"):
-            os.environ.pop(name, None)
-        os.environ.update(SKYFARE_HOME=home, DJANGO_SETTINGS_MODULE="config.settings")
-        import django
-        from django.core.management import call_command
-
-        django.setup()
-        call_command("migrate", verbosity=0)
+    with database.throwaway():
         print(json.dumps(measure(f"http://127.0.0.1:{server.server_port}")))

@@ -1,14 +1,14 @@
 """Times a quote over a large catalog, and one look at each of many waiting runs, in a database of its own."""
 
 import json
-import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
+
+from bench.kit import database
 
 OFFERS_PER_RUN = 200  # about what one GPU type comes to, in every zone and market of four clouds
 TEAMS = 10
@@ -99,13 +99,5 @@ def listings(gpu: str, count: int, spot_left: int) -> list[Any]:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as home:
-        for name in ("DATABASE_URL", "REDIS_URL"):
-            os.environ.pop(name, None)
-        os.environ.update(SKYFARE_HOME=home, DJANGO_SETTINGS_MODULE="config.settings")
-        import django
-        from django.core.management import call_command
-
-        django.setup()
-        call_command("migrate", verbosity=0)
+    with database.throwaway():
         print(json.dumps(measure(int(sys.argv[1]), int(sys.argv[2]))))

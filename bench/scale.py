@@ -1,7 +1,6 @@
 """`skyfare bench scale`: requests on ten times the data, and memory over many polls. In one process, on SQLite."""
 
 import statistics
-import tempfile
 import tracemalloc
 from argparse import Namespace
 from datetime import timedelta
@@ -10,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from bench.kit import seeding
+from bench.kit import database, seeding
 from bench.kit.samples import Report
 from bench.quotes import listings, seconds
 from skyfare.cli import output
@@ -19,11 +18,7 @@ LINES_PER_RUN = 100
 
 
 def main(asked: Namespace) -> Report:
-    with tempfile.TemporaryDirectory() as home:
-        seeding.use_database(home, {})
-        from django.core.management import call_command
-
-        call_command("migrate", verbosity=0)
+    with database.throwaway():
         report = {"memory_mb": _rounds(asked.rounds), "rounds": asked.rounds, "requests": _tenfold(asked.size)}
     rows = [
         (each["request"], *("{:,} → {:,}".format(*each[name]) for name in ("answer_bytes", "milliseconds", "peak_kb")))

@@ -9,7 +9,7 @@ import tempfile
 import time
 from typing import Any
 
-import django
+from bench.kit import database
 
 
 def main(histories: int, seed: int) -> dict[str, Any]:
@@ -26,15 +26,7 @@ def main(histories: int, seed: int) -> dict[str, Any]:
     return {"histories": histories, "failures": found, "seconds": round(time.monotonic() - started, 1)}
 
 
-def isolate(home: str) -> None:
-    """Whatever this shell's installation is, the simulation does not see it."""
-    for name in [name for name in os.environ if name.startswith("SKYFARE_") or name in ("DATABASE_URL", "REDIS_URL")]:
-        del os.environ[name]
-    os.environ.update(SKYFARE_HOME=home, DJANGO_SETTINGS_MODULE="config.settings")
-    django.setup()
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
-        isolate(folder)
+        database.use(folder)
         print(json.dumps(main(*map(int, sys.argv[1:]))))

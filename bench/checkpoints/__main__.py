@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from bench.kit import database
 from bench.seaweed import seaweed
 
 STRETCHES = 4  # the tenth that changes, at offsets that pay no heed to chunks
@@ -128,16 +129,12 @@ def _asking(*arguments: object) -> Iterator[_Child]:
 
 def _serve(home: Path) -> str:
     """The server's views, with a home of their own and no workers."""
-    for name in ("DATABASE_URL", "REDIS_URL", "SKYFARE_STORE"):
-        os.environ.pop(name, None)
-    os.environ.update(SKYFARE_HOME=str(home), DJANGO_SETTINGS_MODULE="config.settings")
+    database.use(home)
     from django.core.management import call_command
     from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
     from django.core.wsgi import get_wsgi_application
 
     application = get_wsgi_application()
-    import config.celery  # noqa: F401
-
     call_command("migrate", verbosity=0)
     server = ThreadedWSGIServer(
         ("127.0.0.1", 0), type("Quiet", (WSGIRequestHandler,), {"log_message": lambda *_: None})

@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.fleet.nodes import Cloud
 from bench.fleet.server import CLOUD_PORT
-from bench.kit import samples, seeding, servers, services, usage
+from bench.kit import database, samples, seeding, servers, services, usage
 from bench.kit.http import Client
 from skyfare.cli import output
 from skyfare.connection import API
@@ -38,7 +38,7 @@ def main(asked: Namespace) -> samples.Report:
             listener = runner.run(asyncio.start_server(cloud.answer, "127.0.0.1", port))
             with closing(listener), servers.throwaway("bench.fleet.server", **environment) as server:
                 server.call("POST", "sandbox/market/", {"csv": seeding.market(2 * asked.nodes)})
-                seeding.use_database(server.home, settings)
+                database.use(server.home, **settings)
                 cloud.url = server.url
                 report = _measure(asked, sizes, runner, cloud, server)
     return report, "\n".join([TEXT.format(**report), samples.table(report["kinds"]), usage.sentence(report["server"])])

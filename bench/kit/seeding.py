@@ -1,23 +1,13 @@
 """Enters runs in a benchmark's own database as already running, since launching thousands would take many minutes."""
 
 import itertools
-import os
 import random
 import secrets
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-import django
-
 ZONES = [f"us-east-1{letter}" for letter in "abcdef"] + ["us-east-2a", "us-east-2b", "us-west-2a", "us-west-2b"]
-
-
-def use_database(home: object, settings: dict[str, str]) -> None:
-    for name in ("DATABASE_URL", "REDIS_URL", "SKYFARE_STORE", "SKYFARE_DEPLOY"):
-        os.environ.pop(name, None)
-    os.environ.update(settings, SKYFARE_HOME=str(home), DJANGO_SETTINGS_MODULE="config.settings")
-    django.setup()
 
 
 def market(available: int, cents: int = 0) -> str:

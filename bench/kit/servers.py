@@ -16,7 +16,16 @@ from skyfare.cli import output
 from skyfare.errors import BadInput, SkyfareError
 from skyfare.transport import Transport
 
-NOT_INHERITED = ("DATABASE_URL", "REDIS_URL", "SKYFARE_URL", "SKYFARE_TOKEN", "SKYFARE_STORE", "SKYFARE_PUBLIC_URL")
+# A benchmark's own server keeps the shell's pool settings, and sees nothing of its installation.
+NOT_INHERITED = (
+    "DATABASE_URL",
+    "REDIS_URL",
+    "SKYFARE_URL",
+    "SKYFARE_TOKEN",
+    "SKYFARE_STORE",
+    "SKYFARE_PUBLIC_URL",
+    "SKYFARE_SECRET_KEY",
+)
 
 
 @dataclass
@@ -43,7 +52,7 @@ def throwaway(module: str = "config.supervisor", **settings: str) -> Iterator[Se
         reading, writing = os.pipe()
         command, environment = local_server.python(module, "--host=127.0.0.1", "--port=0", f"--ready-fd={writing}")
         environment = {name: value for name, value in environment.items() if name not in NOT_INHERITED}
-        environment |= {"SKYFARE_HOME": folder, "SKYFARE_DEPLOY": "", **settings}
+        environment |= {"SKYFARE_HOME": folder, "SKYFARE_DEPLOY": "", "SKYFARE_SECRET_KEY": "", **settings}
         log = Path(folder, "server.log")
         with log.open("w") as file:
             supervisor = subprocess.Popen(

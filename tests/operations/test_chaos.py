@@ -25,9 +25,9 @@ BREAKAGES = {
 }
 PLAY = """
 import importlib, inspect, json, sys, tempfile
-from bench.chaos.__main__ import isolate
+from bench.kit import database
 folder = tempfile.TemporaryDirectory()
-isolate(folder.name)
+database.use(folder.name)
 from bench.chaos import runner
 empty = runner.empty_database()
 found = {"none": runner.failures(empty, range(10))}
