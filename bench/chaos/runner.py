@@ -1,5 +1,6 @@
 """Plays histories, each on a fresh copy of an empty database in memory."""
 
+import gc
 import logging
 from collections.abc import Iterable
 from typing import Any
@@ -18,6 +19,8 @@ def empty_database() -> bytes:
     call_command("migrate", verbosity=0)
     app.loader.import_default_modules()
     logging.disable(logging.WARNING)
+    gc.freeze()
+    gc.set_threshold(50_000)
     return connection.connection.serialize()
 
 

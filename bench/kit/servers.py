@@ -52,7 +52,7 @@ def throwaway(module: str = "config.supervisor", **settings: str) -> Iterator[Se
         reading, writing = os.pipe()
         command, environment = local_server.python(module, "--host=127.0.0.1", "--port=0", f"--ready-fd={writing}")
         environment = {name: value for name, value in environment.items() if name not in NOT_INHERITED}
-        environment |= {"SKYFARE_HOME": folder, "SKYFARE_DEPLOY": "", "SKYFARE_SECRET_KEY": "", **settings}
+        environment |= {"SKYFARE_HOME": folder, "SKYFARE_DEPLOY": "", **settings}
         log = Path(folder, "server.log")
         with log.open("w") as file:
             supervisor = subprocess.Popen(

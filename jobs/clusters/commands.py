@@ -40,7 +40,7 @@ def collect(run: Run, attempt: Attempt, now: datetime) -> None:
         exited = [each for each in executions if each.stage == Stage.EXITED]
         on_notice = attempt.drain_until is not None  # then the next machines run it again
         failed = next((each for each in exited if each.exit_code or each.interrupted), None)
-        if failed and not on_notice and cloud_has_spoken(attempt, failed.exited_at or now, now):
+        if failed and not on_notice and cloud_has_spoken(attempt, failed, now):
             why = failed.failure or f"The job exited with status {failed.exit_code}"
             end(command, CommandState.FAILED, f"{why}.", failed.exit_code)
         elif not failed and len(exited) == len(executions):

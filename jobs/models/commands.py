@@ -62,6 +62,7 @@ class Execution(models.Model):
     stage = models.PositiveSmallIntegerField(choices=Stage, default=Stage.ASSIGNED)
     exit_code = models.IntegerField(null=True)
     exited_at = models.DateTimeField(null=True)
+    checked = models.BooleanField(default=False)  # its cloud has been asked about the machines since it exited
     interrupted = models.BooleanField(default=False)  # a notice cut it short, so its exit status says nothing
     failure = models.TextField(blank=True)  # what went wrong before `run`
     devices = models.JSONField(default=list)  # on a cluster, the GPUs that it holds

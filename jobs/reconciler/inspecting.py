@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from accounts.queries import write
+from accounts.queries import prepared, write
 from jobs import pulses
-from jobs.models import Attempt, EndReason, Phase, Pulse
+from jobs.models import Attempt, EndReason, Execution, Phase, Pulse, Stage
 from jobs.reconciler.ending import SAVE_SECONDS, leave
 from jobs.reconciler.launching import look_seconds
 from jobs.reconciler.saving import Turn, call_again, record_machines
@@ -19,8 +19,14 @@ from skyfare.spec import units
 ABSENCE = timedelta(minutes=2)  # a gap this long means that we were away, not the node
 
 
+@prepared
+def _unchecked_exits(attempt: int) -> QuerySet[Execution]:
+    return Execution.objects.filter(node__attempt=attempt, stage=Stage.EXITED, checked=False).only("pk")
+
+
 def inspect(turn: Turn, provider: Provider) -> None:
-    asked_at = timezone.now()
+    # Which exits came before the question is read, not told by their times, because hosts' clocks differ.
+    asked_at, exits = timezone.now(), _unchecked_exits(turn.attempt.pk)
     machines = provider.machines(turn.attempt.group)
     with turn.saving() as (run, attempt):
         record_machines(run, attempt, machines, asked_at)
@@ -30,7 +36,10 @@ def inspect(turn: Turn, provider: Provider) -> None:
         silence = _silence(attempt, asked_at)
         attempt.checked_at = asked_at
         attempt.sighted |= len(machines) >= attempt.num_nodes
-        write(attempt, "machines_gone", "checked_at")
+        write(attempt, "machines_gone")
+        for execution in exits:
+            execution.checked = True
+            write(execution, "checked")
         if attempt.phase == Phase.LIVE:
             # Azure deletes what it evicts, and says why only minutes later.
             vanished = attempt.machines_gone > len(down) and attempt.group.market == "spot"
@@ -47,12 +56,12 @@ def inspect(turn: Turn, provider: Provider) -> None:
         wake(run)
 
 
-def cloud_has_spoken(attempt: Attempt, exited_at: datetime, now: datetime) -> bool:
+def cloud_has_spoken(attempt: Attempt, failed: Execution, now: datetime) -> bool:
     """Rule 5: a job also dies when one of its machines is taken, so the cloud is asked before it counts as failed."""
-    if attempt.checked_at and attempt.checked_at >= exited_at:
+    if failed.checked:
         return True
     # However long it takes: a cloud that cannot answer could not terminate the machines either.
-    if attempt.due_at is None or now < exited_at + timedelta(seconds=2):
+    if attempt.due_at is None or now < (failed.exited_at or now) + timedelta(seconds=2):
         wake_cloud(attempt)
     return False
 

@@ -81,7 +81,7 @@ def _assign(run: Run, attempt: Attempt) -> None:
 
 
 def _judge(run: Run, attempt: Attempt, failed: Execution, now: datetime) -> None:
-    if not cloud_has_spoken(attempt, failed.exited_at or now, now):
+    if not cloud_has_spoken(attempt, failed, now):
         return
     where = f" on node {failed.node.rank}" if attempt.num_nodes > 1 else ""
     reason = f"{failed.failure or f'The job exited with status {failed.exit_code}'}{where}."

@@ -11,8 +11,9 @@ from django.utils import timezone
 from accounts.models import User
 from jobs import logs, pipelines, pulses
 from jobs.accrual import accrue
-from jobs.models import Execution, LaunchState, LogChunk, Phase, State
+from jobs.models import Execution, LaunchState, LogChunk, Phase, Run, Stage, State
 from jobs.reconciler import inspecting, machines
+from jobs.reconciler.step import reconcile
 from jobs.states import IllegalMove, move
 from jobs.submission import Submission, submit
 from pricing.polling import replace_offers
@@ -82,6 +83,19 @@ def test_silence_counts_only_while_the_server_was_there_to_hear(attempt, clock, 
     assert attempt.phase == Phase.LIVE
     pass_minutes(int(inspecting.ABSENCE.total_seconds() // 60) + 1, web_is_up=True)
     assert (attempt.phase, attempt.end_reason) == (Phase.RELEASED, "lost")
+
+
+def test_a_failure_waits_for_the_clouds_word_though_the_workers_clock_is_ahead(attempt, clock):
+    clock.shift(timedelta(seconds=4))
+    machines.tend(attempt.pk)  # asks the cloud, which has taken nothing yet
+    clock.shift(timedelta(seconds=-2))
+    exited = {"stage": Stage.EXITED, "exit_code": 1, "exited_at": timezone.now()}
+    Execution.objects.create(command=attempt.run.commands.get(), node=attempt.nodes.get(), **exited)
+    reconcile(attempt.run_id)
+    assert Run.objects.get().state == State.STARTING
+    machines.tend(attempt.pk)
+    reconcile(attempt.run_id)
+    assert Run.objects.get().state == State.FAILED
 
 
 def test_a_move_must_be_legal_and_leaves_an_event(attempt):
