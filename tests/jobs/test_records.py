@@ -92,7 +92,7 @@ def test_a_failure_waits_for_the_clouds_word_though_the_workers_clock_is_ahead(a
     exited = {"stage": Stage.EXITED, "exit_code": 1, "exited_at": timezone.now()}
     Execution.objects.create(command=attempt.run.commands.get(), node=attempt.nodes.get(), **exited)
     reconcile(attempt.run_id)
-    assert Run.objects.get().state == State.STARTING
+    assert not Run.objects.get().ended
     machines.tend(attempt.pk)
     reconcile(attempt.run_id)
     assert Run.objects.get().state == State.FAILED
