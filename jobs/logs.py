@@ -10,6 +10,7 @@ from accounts.queries import prepared, write
 from jobs import pulses
 from jobs.models import Command, Execution, Kind, LogChunk, Phase, Run, Stage
 from providers import stores
+from skyfare.errors import NotFound
 
 SEGMENT_BYTES = 2**20
 PAGE_BYTES = 2**20
@@ -28,6 +29,19 @@ def _lock_execution(pk: int) -> QuerySet[Execution]:
 @prepared
 def _commands(run: int) -> QuerySet[Command, tuple[int, datetime | None]]:
     return Command.objects.filter(run=run).values_list("pk", "ended_at")
+
+
+@prepared
+def _last_command(run: int, lowest: int, highest: int) -> QuerySet[Command]:
+    numbered = Command.objects.filter(run=run, number__gte=lowest, number__lte=highest)
+    return numbered.only("number").order_by("-number")[:1]
+
+
+def command_of(run: Run, number: int | None) -> Command:
+    """The last, unless a number is given."""
+    for command in _last_command(run.pk, number or 1, number or 2**31):
+        return command
+    raise NotFound(f"{run} has no such command.", code="no_such_run")
 
 
 def _append(command_id: int, data: bytes) -> None:
@@ -49,11 +63,18 @@ def remark_on(command_id: int, text: str) -> None:
     _append(command_id, f"[skyfare] {text}\n".encode())
 
 
-def is_complete(command: Command) -> bool:
-    """Whether nothing will follow. Ask before reading the log's size."""
-    ended = Command.objects.filter(pk=command.pk, ended_at__isnull=False).exists()
+@prepared
+def _size(pk: int) -> QuerySet[Command, tuple[int, datetime | None]]:
+    return Command.objects.filter(pk=pk).values_list("log_size", "ended_at")
+
+
+def extent(command: Command) -> tuple[int, bool]:
+    """The log's size now, and whether nothing will follow."""
+    size, ended_at = _size(command.pk)[0]
+    if not ended_at:
+        return size, False
     writing = command.executions.filter(stage__lt=Stage.EXITED, node__attempt__phase__in=(Phase.LIVE, Phase.DRAINING))
-    return ended and not writing.exists()
+    return (size, False) if writing.exists() else (_size(command.pk)[0][0], True)
 
 
 @transaction.atomic
@@ -69,10 +90,14 @@ def receive(execution_id: int, offset: int, data: bytes) -> int:
     return execution.log_offset
 
 
+@prepared
+def _chunks(command: int, after: int, before: int) -> QuerySet[LogChunk]:
+    return LogChunk.objects.filter(command=command, end__gt=after, end__lt=before).order_by("end")[:2000]
+
+
 def read(command: Command, offset: int, limit: int = PAGE_BYTES) -> bytes:
-    chunks = command.log_chunks.filter(end__gt=offset, end__lt=offset + limit + 4 * SEGMENT_BYTES).order_by("end")
     page = bytearray()
-    for chunk in chunks[:2000]:
+    for chunk in _chunks(command.pk, offset, offset + limit + 4 * SEGMENT_BYTES):
         data = stores.read(stores.store_named(chunk.store), chunk.key) if chunk.key else bytes(chunk.data or b"")
         page += data[max(0, offset - (chunk.end - chunk.size)) :]
         if len(page) >= limit:

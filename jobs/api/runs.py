@@ -92,19 +92,15 @@ class RunViewSet(viewsets.GenericViewSet):
         """Up to 1 MB of the log. Log-Offset is where to go on from, and Log-Complete says that nothing will follow.
         With `wait`, a reply of 204 means ask again."""
         run, asked = self.get_object(), valid(shapes.LogQuery, request.query_params)
-        commands = run.commands.filter(number=asked["command"]) if "command" in asked else run.commands.all()
-        command = commands.defer("document").last()
-        if command is None:
-            raise NotFound(f"{run} has no such command.", code="no_such_run")
+        command = logs.command_of(run, asked.get("command"))
         seen = pulses.serial(pulses.of_log(command.pk))
-        ended = logs.is_complete(command)
-        command.refresh_from_db(fields=["log_size"])
-        offset = asked["offset"] if asked["offset"] >= 0 else max(0, command.log_size + asked["offset"])
+        size, ended = logs.extent(command)
+        offset = asked["offset"] if asked["offset"] >= 0 else max(0, size + asked["offset"])
         data = logs.read(command, offset)
         if not data and not ended and asked["wait"]:
             return pulses.hold(pulses.of_log(command.pk), seen, asked["wait"])
-        headers = {"Log-Offset": offset + len(data), "Log-Size": command.log_size}
-        headers["Log-Complete"] = int(bool(ended) and offset + len(data) >= command.log_size)
+        headers = {"Log-Offset": offset + len(data), "Log-Size": size}
+        headers["Log-Complete"] = int(ended and offset + len(data) >= size)
         return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
 
 

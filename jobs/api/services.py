@@ -15,6 +15,10 @@ class NewService(shapes.NewRun):
     name = serializers.CharField(max_length=63)
 
 
+class ServiceFilter(serializers.Serializer):
+    mine = serializers.BooleanField(default=False)
+
+
 class ServiceJson(serializers.Serializer):
     name = serializers.CharField()
     state = serializers.CharField()
@@ -40,9 +44,12 @@ class ServiceViewSet(viewsets.GenericViewSet):
     def shown(self, service: Service) -> dict:
         return actions.describe(service, self.request.build_absolute_uri("/").rstrip("/"))
 
+    @extend_schema(parameters=[ServiceFilter])
     def list(self, request: Request) -> Response:
         """Your teams' services that are not down."""
         services = actions.visible_services(signed_in(request)).exclude(state=Service.State.DOWN)
+        if valid(ServiceFilter, request.query_params)["mine"]:
+            services = services.filter(user=signed_in(request))
         return page_of(request, services, self.shown)
 
     @extend_schema(request=NewService, responses={201: ServiceJson})

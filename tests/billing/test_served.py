@@ -38,7 +38,8 @@ def test_a_run_reclaimed_twice_across_two_clouds_is_billed_for_three_attempts(an
     costs = [attempt["cost"] for attempt in run["attempts"]]
     assert {attempt["provider"] for attempt in run["attempts"]} == {"aws", "gcp"}
     assert [cost["status"] for cost in [*costs, run["cost"]]] == ["final"] * 4
-    assert all(0 < Decimal(cost["billed"]) != Decimal(cost["accrued"]) for cost in costs)
+    assert all(Decimal(cost["billed"]) > 0 for cost in costs), costs
+    assert any(cost["billed"] != cost["accrued"] for cost in costs), costs  # a short one's may agree by chance
     billed = sum(Decimal(cost["billed"]) for cost in costs)
     assert billed == Decimal(run["cost"]["billed"])
     for by in ("team", "experiment", "model-family"):

@@ -9,6 +9,7 @@ from drf_spectacular.drainage import GENERATOR_STATS
 from openapi_schema_validator import OAS30Validator, oas30_format_checker
 from openapi_spec_validator import validate
 
+from jobs.models import Service
 from providers.models import CloudAccount
 from tests.billing.exports import cur, table
 from tests.cast import post
@@ -117,3 +118,14 @@ def test_the_checklist_follows_what_has_been_done(cast):
     CloudAccount.objects.create(name="aws", cloud="aws")
     assert done() == [True, False, True, True]
     assert "Get set up" not in cast.member.get("/").text
+
+
+def test_ones_own_services_are_told_from_the_teams(cast):
+    for name in ("member", "admin"):
+        owner = {"user": getattr(cast, name).user, "team": cast.vision}
+        Service.objects.create(name=name, document={}, simulated=True, target=1, **owner)
+
+    def listed(query):
+        return {each["name"] for each in cast.admin.get(f"/api/v1/services/{query}").json()["results"]}
+
+    assert (listed(""), listed("?mine=true")) == ({"member", "admin"}, {"admin"})

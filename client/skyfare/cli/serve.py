@@ -34,7 +34,7 @@ def serve(parser: ArgumentParser) -> None:
     logs.set_defaults(act=_logs)
     down = commands.add_parser("down", help="end services and their replicas")
     down.add_argument("services", nargs="*", metavar="service")
-    down.add_argument("-a", "--all", action="store_true")
+    down.add_argument("-a", "--all", action="store_true", help="all of your own")
     down.add_argument("-y", "--yes", action="store_true", help="do not ask")
     down.add_argument("-p", "--purge", action="store_true", help="not needed: termination is retried until it works")
     down.set_defaults(act=_down)
@@ -100,7 +100,7 @@ def _logs(asked: Namespace) -> int:
 def _down(asked: Namespace) -> None:
     if not (asked.services or asked.all):
         raise BadInput("Name a service, or pass --all.")
-    names = asked.services or [service["name"] for service in connection.pages("services/")]
+    names = asked.services or [service["name"] for service in connection.pages("services/", mine="true")]
     if names:
         output.confirm(f"Take down {', '.join(names)}?", asked.yes)
     services, give_up = [connection.post(f"{_path(name)}down/") for name in names], time.monotonic() + 15
