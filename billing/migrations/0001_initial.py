@@ -134,19 +134,19 @@ class Migration(migrations.Migration):
             name='Charge',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('bucket', models.CharField(choices=[('runs', 'Run'), ('shared', 'Shared'), ('not-ours', 'Not Ours'), ('leaks', 'Leak'), ('rounding', 'Rounding')], max_length=8)),
                 ('basis', models.CharField(blank=True, choices=[('id', 'Id'), ('tag', 'Tag'), ('allocated', 'Allocated'), ('spread', 'Spread')], max_length=9)),
-                ('day', models.DateField()),
-                ('until', models.DateTimeField()),
                 ('resource', models.CharField(blank=True, max_length=500)),
                 ('tag', models.CharField(blank=True, max_length=100)),
-                ('invoice', models.CharField(blank=True, max_length=200)),
                 ('kind', models.CharField(max_length=12)),
                 ('service', models.CharField(blank=True, max_length=200)),
                 ('item', models.CharField(blank=True, max_length=200)),
                 ('billed', accounts.fields.MoneyField()),
                 ('effective', accounts.fields.MoneyField()),
                 ('credits', accounts.fields.MoneyField(default=0)),
+                ('bucket', models.CharField(choices=[('runs', 'Run'), ('shared', 'Shared'), ('not-ours', 'Not Ours'), ('leaks', 'Leak'), ('rounding', 'Rounding')], max_length=8)),
+                ('day', models.DateField()),
+                ('until', models.DateTimeField()),
+                ('invoice', models.CharField(blank=True, max_length=200)),
                 ('bill', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='charges', to='billing.bill')),
                 ('record', models.ForeignKey(db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='charges', to='billing.costrecord')),
             ],
@@ -249,6 +249,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name='RunLine',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('basis', models.CharField(blank=True, choices=[('id', 'Id'), ('tag', 'Tag'), ('allocated', 'Allocated'), ('spread', 'Spread')], max_length=9)),
+                ('resource', models.CharField(blank=True, max_length=500)),
+                ('tag', models.CharField(blank=True, max_length=100)),
+                ('kind', models.CharField(max_length=12)),
+                ('service', models.CharField(blank=True, max_length=200)),
+                ('item', models.CharField(blank=True, max_length=200)),
+                ('billed', accounts.fields.MoneyField()),
+                ('effective', accounts.fields.MoneyField()),
+                ('credits', accounts.fields.MoneyField(default=0)),
+                ('first_day', models.DateField()),
+                ('last_day', models.DateField()),
+                ('bill', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='run_lines', to='billing.bill')),
+                ('record', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='billing.costrecord')),
+            ],
+        ),
+        migrations.CreateModel(
             name='SpreadRule',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -274,7 +293,7 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name='charge',
-            index=models.Index(fields=['bill', 'bucket'], name='billing_cha_bill_id_61b794_idx'),
+            index=models.Index(fields=['bill', 'bucket', 'day'], name='billing_cha_bill_id_9e1e8d_idx'),
         ),
         migrations.AddIndex(
             model_name='charge',
@@ -287,5 +306,9 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='bill',
             constraint=models.UniqueConstraint(models.F('provider'), models.F('account'), models.F('source'), models.F('period'), models.F('amortized'), models.F('simulated'), models.F('currency'), condition=models.Q(('state', 'current')), name='one_current_bill'),
+        ),
+        migrations.AddIndex(
+            model_name='runline',
+            index=models.Index(fields=['bill', 'id'], name='billing_run_bill_id_ac28f0_idx'),
         ),
     ]

@@ -27,6 +27,7 @@ class Migration(migrations.Migration):
                 ('stage', models.PositiveSmallIntegerField(choices=[(0, 'Assigned'), (1, 'Preparing'), (2, 'Ready'), (3, 'Running'), (4, 'Exited')], default=0)),
                 ('exit_code', models.IntegerField(null=True)),
                 ('exited_at', models.DateTimeField(null=True)),
+                ('checked', models.BooleanField(default=False)),
                 ('interrupted', models.BooleanField(default=False)),
                 ('failure', models.TextField(blank=True)),
                 ('devices', models.JSONField(default=list)),
@@ -522,6 +523,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name='run',
             constraint=models.UniqueConstraint(models.F('user'), models.F('idempotency_key'), name='one_run_per_idempotency_key'),
+        ),
+        migrations.AddIndex(
+            model_name='logchunk',
+            index=models.Index(condition=models.Q(('key', '')), fields=['command'], name='fresh_log_chunks'),
         ),
         migrations.AddConstraint(
             model_name='logchunk',
