@@ -29,14 +29,21 @@ def prune(run_id: int, kept: int = KEPT) -> None:
         oldest_kept = newest[-1].number if newest and len(newest) == kept else 0
         old = [each for each in held if (each.number < oldest_kept or not kept) and each.pk not in bases]
         run.checkpoints.filter(pk__in=[each.pk for each in old]).update(pruned=True)
-    if old:
-        needed |= {key for _, key in _objects(each for each in held if each not in old)}
-        by_store = defaultdict(list)
-        for store, key in _objects(old):
-            if key not in needed:
-                by_store[store].append(key)
-        for store, keys in by_store.items():
-            stores.store_named(store).delete(keys)
+    try:
+        if old:
+            needed |= {key for _, key in _objects(each for each in held if each not in old)}
+            _delete((store, key) for store, key in _objects(old) if key not in needed)
+    except OSError:
+        Saving.objects.filter(attempt__run=run_id).update(swept=False)  # so that `sweep` finds what is left
+        raise
+
+
+def _delete(objects: Iterable[tuple[str, str]]) -> None:
+    by_store = defaultdict(list)
+    for store, key in objects:
+        by_store[store].append(key)
+    for store, keys in by_store.items():
+        stores.store_named(store).delete(keys)
 
 
 def sweep() -> None:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -213,3 +214,16 @@ def test_no_path_writes_outside_its_folder(entries, tmp_path):
         with pytest.raises(trees.Damaged):
             objects.download(root, [{"size": 1, "modified": 0, "url": "", **entries[0]}], lambda *_: b"x", print)
     assert not list(outside.iterdir())
+
+
+def test_what_a_failing_store_kept_from_being_pruned_is_swept_later(start, run, monkeypatch):
+    assert save(start(), weights="1")
+    start()
+    run.attempts.update(phase="released", ended_at=run.created_at)
+    pruning.sweep()
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(stores.DiskStore, "delete", Mock(side_effect=OSError))
+        pruning.prune(run.pk, kept=0)
+    assert list(stores.disk_store().keys("checkpoints/"))
+    pruning.sweep()
+    assert not list(stores.disk_store().keys("checkpoints/"))
