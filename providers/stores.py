@@ -57,9 +57,16 @@ class DiskStore:
             raise ValueError(f"{key} is not a key")
         return self.root / key
 
-    def put(self, key: str, content: bytes | BinaryIO) -> None:
+    def _room_for(self, key: str) -> Path:
+        """Deleted objects may have left empty folders under this name."""
         path = self.path(key)
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder, _, _ in os.walk(path, topdown=False):
+            os.rmdir(folder)
+        return path
+
+    def put(self, key: str, content: bytes | BinaryIO) -> None:
+        path = self._room_for(key)
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
         try:
             with open(descriptor, "wb") as file:
@@ -111,8 +118,7 @@ class DiskStore:
                     shutil.copyfileobj(part, whole, 2**20)
             whole.flush()
             os.fsync(whole.fileno())
-        self.path(key).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.replace(folder / "0", self.path(key))
+        os.replace(folder / "0", self._room_for(key))
         shutil.rmtree(folder)
 
     def _drop_abandoned_parts(self) -> None:

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from providers import buckets
-from skyfare.errors import BadInput
+from skyfare.errors import BadInput, NotFound
 from tests.buckets import servers
 from tests.servers import Server
 from tests.services import eventually
@@ -162,3 +162,19 @@ def test_a_bucket_as_the_servers_own_store_carries_uploads(new_server, pictures,
     (tmp_path / "hello").write_text("from the bucket\n")
     assert "from the bucket\n" in server.cli("launch", server.task_file(workdir=str(tmp_path), run="cat hello")).stdout
     assert list(pictures["aws"].keys("skyfare/uploads")) and not (server.home / "store/uploads").exists()
+
+
+def test_an_output_may_turn_from_a_file_into_a_folder_and_back(server, tmp_path):
+    name = server.submit(f"""
+        cd "$SKYFARE_OUTPUT_DIR"; mkdir -p b/deep; echo 1 > a; echo 1 > b/deep/x
+        until [ -e {tmp_path}/go ]; do sleep 0.1; done
+        rm -r a b; mkdir a; echo 2 > a/x; echo 2 > b""")
+
+    def stored():
+        with contextlib.suppress(NotFound):
+            return [each["path"] for each in server.get(f"runs/{name}/results/")["folders"]["outputs"]]
+
+    eventually(lambda: stored() == ["a", "b/deep/x"])
+    (tmp_path / "go").touch()
+    server.until_ended(name)
+    assert stored() == ["a/x", "b"]

@@ -101,6 +101,10 @@ class Mount:
             (path for path in found if found[path] != self._stored.get(path) and path not in held),
             key=lambda path: found[path][1],
         )
+        gone = self._stored.keys() - found.keys()
+        if changed and gone:  # a disk cannot hold a file and a folder of one name
+            folders = {folder for path in changed for folder in _folders_of(path)}
+            self._delete({path for path in gone if path in folders or any(map(found.get, _folders_of(path)))})
         # The newest file goes last, as it is often the one that marks a save as whole.
         for batch in (changed[:-1], changed[-1:]):
             with ThreadPoolExecutor(UPLOADERS) as pool:
@@ -110,7 +114,10 @@ class Mount:
         if snapshots.unfinished(held):
             raise Moving
         # Only now that the new files are safe may the old ones go.
-        gone = sorted(self._stored.keys() - found.keys())
+        self._delete(self._stored.keys() - found.keys())
+
+    def _delete(self, paths: set[str]) -> None:
+        gone = sorted(paths)
         for start in range(0, len(gone), 500):
             self.machine.link.ask("POST", f"{self.route}/deletions", {"paths": gone[start : start + 500]})
         for path in gone:
@@ -158,3 +165,7 @@ class _Stretch:
                     yield data
         except FileNotFoundError:
             raise Moving from None
+
+
+def _folders_of(path: str) -> list[str]:
+    return [path[:at] for at, letter in enumerate(path) if letter == "/"]
