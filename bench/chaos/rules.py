@@ -41,7 +41,7 @@ def check_launch(key: str, size: int, boxes: list[Box]) -> None:
 
 @prepared
 def _attempts() -> QuerySet[Attempt, Any]:
-    return Attempt.objects.values("key", "run", "end_reason", "ended_at", "accrued", "run__state")
+    return Attempt.objects.values("key", "run", "phase", "due_at", "end_reason", "ended_at", "accrued", "run__state")
 
 
 @prepared
@@ -62,6 +62,8 @@ def check(boxes: list[Box], crashing: set[int]) -> None:
         reclaimed, broken = any(box.reclaimed for box in own), any(box.broken for box in own)
         if attempt["ended_at"]:  # what a stalled worker launches after that is the sweeper's, and is checked at the end
             require(all(box.state == "gone" or box.late for box in own), OUTLIVES, f"{key} has ended")
+        elif attempt["phase"] == Phase.RELEASED:
+            require(attempt["due_at"], OUTLIVES, f"{key} is released, and nobody will terminate it")
         if attempt["end_reason"] == EndReason.LOST:
             require(broken or any(box.late for box in own), RECLAIM if reclaimed else ABSENCE, f"{key} is called lost")
         if attempt["end_reason"] == EndReason.RECLAIMED:

@@ -8,7 +8,7 @@ from jobs.models import Attempt, Cluster, CommandState, EndReason, Execution, Ph
 from jobs.reconciler import choosing
 from jobs.reconciler.ending import finish, leave
 from jobs.reconciler.launching import look_seconds
-from jobs.reconciler.saving import Turn, call_again
+from jobs.reconciler.saving import Turn
 from jobs.reconciler.scheduling import wake, wake_cloud
 from jobs.states import move
 from providers.base import Provider
@@ -51,7 +51,7 @@ def tend(turn: Turn, provider: Provider) -> None:
         refusal = error
     states = [machine.state for machine in provider.machines(group)]
     with turn.saving() as (run, attempt):
-        call_again(attempt, None if wanted == Power.STOPPED else look_seconds(attempt))
+        turn.call_again(None if wanted == Power.STOPPED else look_seconds(attempt))
         if attempt.phase != Phase.LIVE or attempt.power != wanted:
             return
         accrue(attempt, timezone.now())

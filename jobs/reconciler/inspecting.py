@@ -11,7 +11,7 @@ from jobs import pulses
 from jobs.models import Attempt, EndReason, Execution, Phase, Pulse, Stage
 from jobs.reconciler.ending import SAVE_SECONDS, leave
 from jobs.reconciler.launching import look_seconds
-from jobs.reconciler.saving import Turn, call_again, record_machines
+from jobs.reconciler.saving import Turn, record_machines
 from jobs.reconciler.scheduling import heartbeat_seconds, wake, wake_cloud
 from providers.base import Provider
 from skyfare.spec import units
@@ -52,7 +52,7 @@ def inspect(turn: Turn, provider: Provider) -> None:
                 why = f"A machine on {attempt.place} has not called the server for {units.spoken(silence)}."
                 leave(run, attempt, EndReason.LOST, why, SAVE_SECONDS)
         # In a large fleet, silence often means that we are overloaded, and looking more often would add to that.
-        call_again(attempt, None if silence is None else max(look_seconds(attempt), heartbeat_seconds() / 2))
+        turn.call_again(None if silence is None else max(look_seconds(attempt), heartbeat_seconds() / 2))
         wake(run)
 
 

@@ -10,7 +10,7 @@ from accounts.tokens import digest
 from jobs.boot import launch_request
 from jobs.models import WANTED, Attempt, EndReason, LaunchState, Phase, Run, State
 from jobs.reconciler import ending
-from jobs.reconciler.saving import Turn, call_again, record_machines
+from jobs.reconciler.saving import Turn, record_machines
 from jobs.reconciler.scheduling import wake
 from jobs.states import note
 from pricing.benches import bench
@@ -34,7 +34,7 @@ def launch(turn: Turn, provider: Provider) -> None:
         machines = provider.launch(request)
     except (NoCapacity, NoQuota, BadCredentials, BadRequest, Throttled) as error:
         with turn.saving() as (run, attempt):
-            refused(run, attempt, error)
+            refused(turn, run, error)
     except Exception as error:
         if not isinstance(error, ProviderError):
             log.exception("Launching %s failed", turn.attempt)
@@ -43,12 +43,12 @@ def launch(turn: Turn, provider: Provider) -> None:
             cause = str(error) if isinstance(error, ProviderError) else f"It failed with {type(error).__name__}."
             attempt.detail = attempt.detail or cause
             note(run, f"The launch on {attempt.place} gave no clear answer, so we are looking for it. {cause}")
-            call_again(attempt, 0)
+            turn.call_again(0)
     else:
         with turn.saving() as (run, attempt):
             attempt.launch = LaunchState.GRANTED
             record_machines(run, attempt, machines, timezone.now())
-            call_again(attempt, look_seconds(attempt))
+            turn.call_again(look_seconds(attempt))
 
 
 def look_seconds(attempt: Attempt) -> float:
@@ -56,11 +56,11 @@ def look_seconds(attempt: Attempt) -> float:
     return 2 if attempt.offer.account.simulated else 15
 
 
-def refused(run: Run, attempt: Attempt, error: ProviderError) -> None:
-    offer = attempt.offer
+def refused(turn: Turn, run: Run, error: ProviderError) -> None:
+    attempt, offer = turn.attempt, turn.attempt.offer
     if isinstance(error, Throttled) and timezone.now() < attempt.created_at + THROTTLE_PATIENCE:
         attempt.launch = LaunchState.NEW  # the cloud did nothing, so the same key may be sent again
-        call_again(attempt, error.retry_after)
+        turn.call_again(error.retry_after)
         return
     attempt.launch = LaunchState.NOTHING
     if isinstance(error, NoQuota):
@@ -98,12 +98,12 @@ def settle(turn: Turn, provider: Provider) -> None:
         if len(machines) >= attempt.num_nodes or (settled and attempt.started_at):
             attempt.launch = LaunchState.GRANTED
             wake(run)
-            call_again(attempt, 0)
+            turn.call_again(0)
         elif settled:
             attempt.launch = LaunchState.NOTHING
             if attempt.detail and attempt.phase in WANTED:  # it was the cloud that failed, not our worker
                 bench(attempt.offer, "offer", 60, attempt.detail)
             _give_up(run, attempt, f"The launch on {attempt.place} made no machine.")
-            call_again(attempt, 0)
+            turn.call_again(0)
         else:
-            call_again(attempt, min(look_seconds(attempt), provider.settle_seconds))
+            turn.call_again(min(look_seconds(attempt), provider.settle_seconds))

@@ -13,7 +13,7 @@ from jobs.clusters import power
 from jobs.extensions import attempt_ended
 from jobs.models import Attempt, LaunchState, Phase, Power
 from jobs.reconciler import inspecting, launching
-from jobs.reconciler.saving import LeaseLost, Turn, call_again
+from jobs.reconciler.saving import LeaseLost, Turn
 from jobs.reconciler.scheduling import send, wake
 from jobs.states import note
 from providers.base import Provider
@@ -38,10 +38,9 @@ def _due(pk: int, now: datetime) -> QuerySet[Attempt, int]:
 def tend(attempt_id: int) -> None:
     rows = Attempt.objects.filter(pk=attempt_id, ended_at=None)
     with leased(Attempt, attempt_id) as lease:
-        # Should this worker die, the row is due again. Whoever asks for a call meanwhile sets an earlier time.
-        if not lease or not rows.update(due_at=timezone.now() + LEASE):
+        if not lease or not rows.update(due_at=(fallback := timezone.now() + LEASE)):
             return
-        turn = Turn(_attempt(attempt_id)[0], lease)
+        turn = Turn(_attempt(attempt_id)[0], lease, fallback)
         try:
             _take(turn)
         except LeaseLost:
@@ -71,14 +70,14 @@ def _take(turn: Turn) -> None:
     except (ProviderError, SkyfareError) as error:
         with turn.saving() as (run, attempt):
             if attempt.launch == LaunchState.NEW:
-                launching.refused(run, attempt, BadCredentials(str(error)))
+                launching.refused(turn, run, BadCredentials(str(error)))
                 return
             doing = "terminate" if attempt.phase == Phase.RELEASED else "check"
             message = f"Could not {doing} the machines on {attempt.place}, and will keep trying: {error}"
             if attempt.started_at and not run.events.filter(at__gte=attempt.started_at, reason=message).exists():
                 note(run, message)
-            attempt.due_at = None
-            call_again(attempt, max(_backoff(attempt), getattr(error, "retry_after", 0)))
+            pause = max(_backoff(attempt), getattr(error, "retry_after", 0))
+            attempt.due_at = timezone.now() + timedelta(seconds=pause)
 
 
 def _terminate(turn: Turn, provider: Provider) -> None:
@@ -88,7 +87,7 @@ def _terminate(turn: Turn, provider: Provider) -> None:
         _end(turn)
     else:
         with turn.saving() as (_, attempt):
-            call_again(attempt, _backoff(attempt))
+            turn.call_again(_backoff(attempt))
 
 
 def _may_be_hidden(turn: Turn, provider: Provider) -> bool:

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from accounts.queries import prepared, write
 from jobs.extensions import attempt_started
-from jobs.models import Attempt, Resource, Run
+from jobs.models import Attempt, Phase, Resource, Run
 from jobs.reconciler.scheduling import wake
 from jobs.states import locked
 from jobs.tunnels import nodes as tunnels
@@ -36,6 +36,7 @@ class Turn:
 
     attempt: Attempt
     lease: uuid.UUID
+    fallback: datetime  # when the attempt is due again, should this worker die
 
     @contextmanager
     def saving(self) -> Iterator[tuple[Run, Attempt]]:
@@ -48,12 +49,12 @@ class Turn:
             yield run, fresh
             write(fresh, *COLUMNS)
 
-
-def call_again(attempt: Attempt, seconds: float | None) -> None:
-    """Set the next call, unless one was asked for during this turn."""
-    now = timezone.now()
-    if attempt.due_at is None or attempt.due_at > now:
-        attempt.due_at = None if seconds is None else now + timedelta(seconds=seconds)
+    def call_again(self, seconds: float | None) -> None:
+        """Set the next call, unless one was asked for during this turn. Only while saving."""
+        if seconds is None and self.attempt.phase == Phase.RELEASED:
+            seconds = 0  # rule 2
+        if self.attempt.due_at == self.fallback:  # told by the value, because the asker's clock may be ahead of ours
+            self.attempt.due_at = None if seconds is None else timezone.now() + timedelta(seconds=seconds)
 
 
 def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], since: datetime) -> None:

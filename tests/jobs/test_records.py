@@ -9,7 +9,7 @@ import time_machine
 from django.utils import timezone
 
 from accounts.models import User
-from jobs import logs, pipelines, pulses
+from jobs import logs, pipelines, pulses, runs
 from jobs.accrual import accrue
 from jobs.models import Execution, LaunchState, LogChunk, Phase, Run, Stage, State
 from jobs.reconciler import inspecting, machines
@@ -96,6 +96,20 @@ def test_a_failure_waits_for_the_clouds_word_though_the_workers_clock_is_ahead(a
     machines.tend(attempt.pk)
     reconcile(attempt.run_id)
     assert Run.objects.get().state == State.FAILED
+
+
+def test_a_release_during_a_call_is_acted_on_though_its_hosts_clock_is_ahead(attempt, clock, monkeypatch):
+    def cancelled_meanwhile(cloud, _):
+        clock.shift(timedelta(seconds=2))
+        runs.cancel(attempt.run.user, attempt.run)
+        clock.shift(timedelta(seconds=-2))
+        return cloud.launch(None)
+
+    attempt.nodes.update(agent_id="heard")  # so nothing else calls for another look
+    monkeypatch.setattr(RunningCloud, "machines", cancelled_meanwhile)
+    machines.tend(attempt.pk)
+    attempt.refresh_from_db()
+    assert (attempt.phase, attempt.due_at) == (Phase.RELEASED, timezone.now() + timedelta(seconds=2))
 
 
 def test_a_move_must_be_legal_and_leaves_an_event(attempt):
