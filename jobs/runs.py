@@ -1,6 +1,7 @@
 """What a user can do with a run, and how a run looks to them."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import Prefetch, Q, QuerySet, prefetch_related_objects
@@ -66,7 +67,9 @@ def retry(user: User, run: Run) -> Run:
             raise Refused(f"{run} has spent its cost limit of ${most:,.2f}. Launch it again with a higher one.")
         uploads.require_kept(run)
         run.exit_code = None
-        run.queued_at = run.seeking_since = timezone.now()
+        # Limits count the attempts made since `queued_at`, and earlier ones may be from a host whose clock is ahead.
+        earlier = [each.created_at + timedelta.resolution for each in run.attempts.all()]
+        run.queued_at = run.seeking_since = max([timezone.now(), *earlier])
         run.save()
         run.commands.update(state=CommandState.PENDING, exit_code=None, ended_at=None, log_removed=False)
         move(run, State.QUEUED, f"Retried by {user}.")

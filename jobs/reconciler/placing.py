@@ -2,6 +2,8 @@
 
 import secrets
 
+from django.utils import timezone
+
 from jobs.models import Attempt, Node, Phase, Run
 from jobs.reconciler.scheduling import wake_cloud
 from pricing.models import Quote
@@ -21,6 +23,7 @@ def place(run: Run, match: Match, phase: Phase, quote: Quote | None = None) -> A
         price_per_hour=match.price_per_hour,
         extras_per_hour=match.extras_per_hour,
         price_seen_at=match.offer.seen_at,
+        created_at=max(timezone.now(), run.queued_at),  # so it counts toward this try, though our clock be behind
     )
     Node.objects.bulk_create(Node(attempt=attempt, rank=rank) for rank in range(attempt.num_nodes))
     wake_cloud(attempt)

@@ -112,6 +112,17 @@ def test_a_release_during_a_call_is_acted_on_though_its_hosts_clock_is_ahead(att
     assert (attempt.phase, attempt.due_at) == (Phase.RELEASED, timezone.now() + timedelta(seconds=2))
 
 
+@pytest.mark.parametrize("ahead", [-2, 2])
+def test_a_retry_counts_its_own_attempts_and_no_earlier_one_whatever_its_hosts_clock_says(attempt, clock, ahead):
+    run = attempt.run
+    runs.cancel(run.user, run)
+    clock.shift(timedelta(seconds=ahead))
+    run = runs.retry(run.user, run)
+    clock.shift(timedelta(seconds=-ahead))
+    reconcile(run.pk)
+    assert [each.created_at >= run.queued_at for each in run.attempts.order_by("pk")] == [False, True]
+
+
 def test_a_move_must_be_legal_and_leaves_an_event(attempt):
     run = attempt.run
     with pytest.raises(IllegalMove):
