@@ -47,12 +47,13 @@ def main(asked: Namespace) -> samples.Report:
 def _measure(
     asked: Namespace, sizes: list[int], runner: asyncio.Runner, cloud: Cloud, server: servers.Server
 ) -> dict[str, Any]:
-    from django.db import connection
+    from django.db import connection, transaction
 
     from jobs.models import Attempt, Checkpoint, EndReason, Run, State
     from jobs.reconciler.scheduling import accrual_seconds, heartbeat_seconds, log_seconds, progress_seconds
 
-    seeded = seeding.running(sizes, timedelta(seconds=accrual_seconds(asked.nodes)))
+    with transaction.atomic():  # the server is up, and would act on a run that had no attempt yet
+        seeded = seeding.running(sizes, timedelta(seconds=accrual_seconds(asked.nodes)))
     names = dict(Attempt.objects.values_list("key", "run__name"))
     connection.cursor().execute("ANALYZE")  # as a database that had grown to this size would have done
     taken: list[samples.Sample] = []
