@@ -85,8 +85,8 @@ class Transport:
             connection = kind(parts.netloc, timeout=TIMEOUT, blocksize=2**18)
         try:
             connection.request(method, parts.path + (f"?{parts.query}" if parts.query else ""), data, headers)
-            response = connection.getresponse()
-            reply = Reply(response.status, response.headers, response.read())
+            with connection.getresponse() as response:  # left to its finaliser, closing it would swallow a Ctrl-C
+                reply = Reply(response.status, response.headers, response.read())
         except BaseException:
             connection.close()
             raise

@@ -1,3 +1,4 @@
+import http.client
 import json
 import os
 import pty
@@ -8,10 +9,12 @@ from contextlib import ExitStack
 from decimal import Decimal
 
 import jsonschema
+import pytest
 import yaml
 
 from skyfare.cli import main
 from skyfare.spec.schema import task_schema
+from skyfare.transport import Transport
 from tests.needs import shared
 
 PIPELINE = """name: two
@@ -60,11 +63,13 @@ def test_managed_jobs_by_id_and_by_name(server):
 
 def test_a_sweep_from_python_shares_one_experiment(server):
     code = """
-import sys, skyfare
+import sys, time, skyfare
 assert not {"django", "pydantic", "boto3", "google", "azure"} & set(sys.modules)
 task = skyfare.Task(run="echo rate $RATE", resources=skyfare.Resources(accelerators="A100:8"))
 runs = skyfare.sweep(task, [{"envs": {"RATE": rate}} for rate in (0.1, 0.2)], experiment="swept", cloud="cheapest")
 print([line for run in runs for line in "".join(run.follow()).splitlines() if line.startswith("rate")])
+while any(not each["ended_at"] for run in runs for each in run.refresh().json["attempts"]):
+    time.sleep(0.1)  # so short a job may accrue nothing until its machine is gone
 print([row["key"] for row in skyfare.costs("experiment", experiment="swept")], "django" in sys.modules)"""
     printed = subprocess.check_output([sys.executable, "-c", code], env=server.env, text=True)
     assert printed == "['rate 0.1', 'rate 0.2']\n['swept'] False\n"
@@ -88,6 +93,18 @@ def test_a_terminal_is_asked_with_the_whole_jobs_price_and_ctrl_c_detaches(serve
         cli.send_signal(signal.SIGINT)
         until(b"Detached")
     assert server.get("runs/")["results"][0]["state"] in ("starting", "running")
+
+
+def test_ctrl_c_is_not_lost_while_a_reply_is_closed(server, monkeypatch):
+    def interrupted(_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    transport = Transport(server.url, server.token)
+    monkeypatch.setattr(http.client.HTTPResponse, "close", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        for _ in range(2):
+            transport.call("GET", "/api/v1/runs/")
 
 
 def test_skypilots_other_commands(server, new_server):
