@@ -55,12 +55,20 @@ class Listing:
     zone_id: str = ""  # the same in every account, where a zone's name is not
 
 
+class Capacity(NamedTuple):
+    """GPUs of one kind that an owner has, whether or not they are in use."""
+
+    accelerator: str
+    gpus: int
+
+
 @dataclass(frozen=True)
 class PriceList:
     """What one reading saw. Offers that it leaves out keep their last price and age until they are stale."""
 
     listings: Sequence[Listing] = ()
     problems: Sequence[str] = ()  # the parts that could not be read
+    capacity: Sequence[Capacity] | None = None  # of owned machines; None if this reading did not count them
 
 
 @dataclass(frozen=True, slots=True)

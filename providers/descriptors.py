@@ -74,6 +74,11 @@ class Descriptor:
     export: BillExport | None = None
     invoices: bool = False  # it has no export, so its invoices are entered and shared out
 
+    @property
+    def owned(self) -> bool:
+        """Its machines are the users' own, and paid for whether or not they are used."""
+        return self.pricing == "internal"
+
 
 @cache
 def describe(name: str) -> Descriptor:
