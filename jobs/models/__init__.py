@@ -9,3 +9,4 @@ from jobs.models.policies import FallbackPolicy
 from jobs.models.queue import GpuCap, Ticket
 from jobs.models.runs import ENDED, Event, Kind, Pulse, Run, State
 from jobs.models.services import Call, Replica, Service, Traffic
+from jobs.models.sweeps import Standing, Sweep

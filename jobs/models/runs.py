@@ -44,6 +44,7 @@ class Run(models.Model):
     pipeline = models.CharField(max_length=100, blank=True, db_index=True)
     after = models.OneToOneField("self", models.SET_NULL, null=True, related_name="follower")  # the stage before
     resumed_from = models.ForeignKey("self", models.SET_NULL, null=True, related_name="resumers")
+    sweep = models.ForeignKey("jobs.Sweep", models.PROTECT, null=True, related_name="runs")
     user = models.ForeignKey(User, models.PROTECT, related_name="runs")
     team = models.ForeignKey(Team, models.PROTECT, related_name="runs")
     experiment = models.CharField(max_length=200, blank=True, db_index=True)
@@ -56,6 +57,8 @@ class Run(models.Model):
     state = models.CharField(max_length=12, choices=State, default=State.QUEUED, db_index=True)
     reason = models.TextField(blank=True)
     exit_code = models.IntegerField(null=True)
+    held_back = models.BooleanField(default=False, db_default=False)  # its sweep has not given it a turn
+    stopped_at_step = models.BigIntegerField(null=True)  # set while it stands cancelled by its sweep's halving
     quote = models.ForeignKey(Quote, models.SET_NULL, null=True, related_name="+")  # the latest
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     queued_at = models.DateTimeField(default=timezone.now)  # the submission, or the latest retry
@@ -66,7 +69,12 @@ class Run(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("user", "idempotency_key", name="one_run_per_idempotency_key")]
-        indexes = [models.Index(fields=["experiment", "team"])]  # to ask whether a team has a run in one
+        indexes = [
+            models.Index(fields=["experiment", "team"]),  # to ask whether a team has a run in one
+            models.Index(
+                fields=["sweep", "held_back", "queued_at"], condition=models.Q(ended_at=None), name="sweeps_open_runs"
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.name
