@@ -4,7 +4,7 @@ from rest_framework.routers import SimpleRouter
 from api import clouds, health, notifications, offers, sandbox, store
 from api.accounts import credentials, people
 from api.billing import bills, budgets, costs, outside, savings, statements
-from api.jobs import clusters, files, policies, quotes, runs, services
+from api.jobs import clusters, experiments, files, policies, quotes, runs, services
 from api.schema_view import SchemaView
 from jobs.clusters import actions
 
@@ -33,6 +33,9 @@ version_1 = [
     path("runs/<str:name>/ssh/<int:rank>/", clusters.ssh),
     path("runs/<str:name>/bill/", costs.run_bill),
     path("runs/<str:name>/labels/", costs.relabel_run),
+    path("experiments/<path:name>/progress/", experiments.experiment_progress),
+    path("experiments/<path:name>/cancel/", experiments.cancel),
+    path("experiments/<path:name>/", experiments.experiment),
     path("clusters/", clusters.launch),
     path("clusters/<str:name>/jobs/", clusters.commands),
     path("clusters/<str:name>/jobs/cancel/", clusters.cancel_commands),

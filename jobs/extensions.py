@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from django.db.models import QuerySet
 from django.dispatch import Signal
 
 from jobs.models import Attempt, Run
@@ -28,6 +29,9 @@ launch_obstacles: list[Callable[[], str]] = []
 
 # Each adds keys to the JSON of the given runs, with a number of queries that does not grow with them.
 run_describers: list[Callable[[Sequence[Run], Sequence[dict[str, Any]]], None]] = []
+
+# Billing's one function that gives what runs cost together, in the shape of one run's `cost`.
+cost_totals: list[Callable[[QuerySet[Run]], dict[str, Any]]] = []
 
 
 class Driver(NamedTuple):

@@ -133,6 +133,9 @@ RULES = {
     "POST api/v1/runs/<>/retry/": TEAM_ACTS,
     "POST api/v1/runs/<>/labels/": TEAM_ACTS,
     "GET api/v1/runs/<>/ssh/<>/": TEAM_ACTS,
+    "GET api/v1/experiments/<>/": TEAM_READS,
+    "GET api/v1/experiments/<>/progress/": TEAM_READS,
+    "POST api/v1/experiments/<>/cancel/": TEAM_ACTS,
     # Clusters, pipelines and services
     "POST api/v1/clusters/": (IN_TEAM, {**TASK, "name": "new"}),
     "GET api/v1/clusters/<>/jobs/": TEAM_READS,
@@ -251,7 +254,7 @@ def things(cast, books, settings, tmp_path, monkeypatch):
     invited = people.invite(boss, "new@example.com", "member", [], "")
     bill = {"provider": "aws", "period": JUNE_3, "through": JUNE_3, "currency": "USD", "exact_total": "0"}
     ids = {
-        **dict.fromkeys(("runs", "clusters", "services"), TEAMS_OWN),
+        **dict.fromkeys(("runs", "clusters", "services", "experiments"), TEAMS_OWN),
         "offers": attempt.offer_id,
         "bills": Bill.objects.create(state="current", **bill).pk,
         "rules": OwnerRule.objects.create(position=1, on="name", pattern="*", team=TEAMS_OWN).pk,
