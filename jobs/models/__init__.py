@@ -5,6 +5,7 @@ from jobs.models.clouds import AccountCheck, TeamIdentity, Tunnel
 from jobs.models.clusters import Cluster
 from jobs.models.commands import Command, CommandState, Execution, LogChunk, Stage
 from jobs.models.data import AllowedBucket, BucketMount
+from jobs.models.metrics import Extremes, Series, TrackerLink
 from jobs.models.policies import FallbackPolicy
 from jobs.models.queue import GpuCap, Ticket
 from jobs.models.runs import ENDED, Event, Kind, Pulse, Run, State

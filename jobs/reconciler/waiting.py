@@ -20,7 +20,9 @@ from jobs.runs.routing import choice, queue
 from jobs.scheduling import wake_waiting
 
 MOST_CHANGES = 50  # in one look, which then asks for another: new capacity does not wait behind a long one
-UNROUTED = frozenset({"name", "envs", "secrets", "run", "setup", "workdir", "file_mounts", "team", "model_family"})
+UNROUTED = frozenset(
+    {"name", "envs", "secrets", "run", "setup", "workdir", "file_mounts", "team", "model_family", "metrics"}
+)
 TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC")
 log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from skyfare.spec import units
 from skyfare.spec.base import Duration, Part, Text, parsed_by, refuse
 from skyfare.spec.documents import Documents
 from skyfare.spec.keep import Keep
+from skyfare.spec.metrics import Patterns, is_credential
 from skyfare.spec.mounts import WORKDIR, Dataset, GitWorkdir, Mount
 from skyfare.spec.resources import Candidate, Money, Name, Resources
 from skyfare.spec.secrecy import hiding
@@ -26,6 +27,11 @@ def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?", name):
         raise ValueError("A name has up to 63 letters, digits, `_`, `.` and `-`, with a letter or digit at each end.")
     return name
+
+
+def parameters_of(envs: dict[str, str | None]) -> dict[str, str]:
+    """For many stored runs, call this on each document's `envs`: it is much quicker than building their tasks."""
+    return {name: value for name, value in envs.items() if value is not None and not is_credential(name)}
 
 
 def _variable(name: str) -> str:
@@ -97,6 +103,7 @@ class Task(Part):
     dataset: Dataset | None = None
     fallback: Name | None = None
     limits: Limits = Field(default_factory=lambda: Limits())
+    metrics: Patterns = {}  # by name, each with one group
     keep: Keep = None
     keep_failed: Duration | None = None  # how long a failed run keeps its machines, for debugging
     expected_duration: Duration | None = None
@@ -140,6 +147,10 @@ class Task(Part):
     @cached_property
     def candidates(self) -> list[Candidate]:
         return self.resources.candidates()
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        return parameters_of(self.as_written.envs)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """An assignment is checked as a file would be."""
