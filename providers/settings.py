@@ -73,6 +73,7 @@ Url = Annotated[str, AfterValidator(_url)]
 Host = Annotated[str, like(r"[\w.:/-]+|\*", "a host, a .domain or a range of addresses")]
 COMMAS = BeforeValidator(_split)  # a list may be written as one text
 SOME = Field(min_length=1)
+LONG: dict[str, Any] = {"long": True}  # as `json_schema_extra`, for a box of several lines on the page
 
 
 class Settings(BaseModel):

@@ -19,7 +19,7 @@ class SecretTextarea(forms.Textarea):
 
 
 class CredentialsForm(forms.Form):
-    """It has a field for each flag of `clouds connect`. Once it is valid, `credentials` has what to store."""
+    """It has a field for each of the credentials' flags. Once it is valid, `credentials` has what to store."""
 
     source = forms.ChoiceField(label="Credentials", widget=forms.RadioSelect, required=False)
     pasted = forms.CharField(
@@ -38,8 +38,9 @@ class CredentialsForm(forms.Form):
         if len(choices) == 1:
             del self.fields["source"]
         self.fields["pasted"].help_text = f"Paste {credentials.reader(cloud).PASTE}."
-        self.flags = [field for field, _ in credentials.flags(cloud).values()]
-        for flag, (field, about) in credentials.flags(cloud).items():
+        own = {flag: each for flag, each in credentials.flags(cloud).items() if not (each.setting or each.local)}
+        self.flags = [each.field for each in own.values()]
+        for flag, (field, about, *_) in own.items():
             label = flag.strip("-").replace("-", " ").capitalize().replace(" arn", " ARN").replace(" id", " ID")
             self.fields[field] = forms.CharField(
                 label=label, required=False, help_text=f"{about[0].upper()}{about[1:]}."

@@ -13,6 +13,7 @@ from jobs.clouds import checks
 from jobs.models import AccountCheck
 from providers.descriptors import describe
 from providers.models import SANDBOX, CloudAccount
+from providers.settings import LONG
 from skyfare.errors import BadInput
 from web.forms import Editing
 
@@ -86,7 +87,8 @@ def _field(name: str, about: FieldInfo) -> forms.Field:
     if kind is dict:
         shared["help_text"] += " One to a line."
         return PairsField(widget=forms.Textarea(PLAIN | {"rows": "2"}), **shared)
-    widget = forms.Textarea(PLAIN | {"rows": "3"}) if name == "ca_certificates" else forms.TextInput(PLAIN)
+    is_long = name == "ca_certificates" or about.json_schema_extra == LONG
+    widget = forms.Textarea(PLAIN | {"rows": "3"}) if is_long else forms.TextInput(PLAIN)
     return (ListField if kind is list else forms.CharField)(widget=widget, **shared)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from skyfare import checks, connection
 from skyfare.cli import add_command, output
 from skyfare.clouds import CLOUD_NAMES, CLOUDS, credentials
-from skyfare.clouds.reading import Unusable
+from skyfare.clouds.reading import Gathered, Unusable
 from skyfare.errors import BadInput, NotFound, SkyfareError
 from skyfare.text import decode
 
@@ -20,14 +20,14 @@ SETTING = "see docs/company-rules.md. KEY= removes one, and KEY=@FILE reads it f
 def clouds(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(required=True, dest="command")
     connect = commands.add_parser("connect", help="find or take a cloud's credentials, check them and store them")
-    connect.add_argument("cloud", type=str.lower, choices=CLOUDS)
+    connect.add_argument("cloud", type=_cloud, choices=CLOUDS)
     source = connect.add_mutually_exclusive_group()
     source.add_argument("--file", help="read the credentials from this file; - is standard input")
     source.add_argument("--paste", action="store_true", help="ask for them, even if some are found here")
     source.add_argument("--profile", help="of the credentials found here, use this profile's")
     source.add_argument("--host-identity", action="store_true", help="use the role or identity of the server's host")
-    for flag, (field, about) in _flags().items():
-        connect.add_argument(flag, dest=field, help=about)
+    for flag, about in _flags().items():
+        connect.add_argument(flag, dest=flag, action="append", metavar=flag[2:].upper(), help=about)
     connect.add_argument("--name", default="", help="for a second account in the same cloud")
     connect.add_argument("--region", action="append", help="use only this region; may be repeated")
     connect.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=SETTING)
@@ -39,7 +39,7 @@ def clouds(parser: ArgumentParser) -> None:
     check(commands.add_parser("check", help="name what each account lacks, with the fix"))
     add_command(commands, "list", _list, "list the connected accounts")
     policy = add_command(commands, "policy", _policy, "print the least that Skyfare must be allowed")
-    policy.add_argument("cloud", type=str.lower, choices=CLOUDS)
+    policy.add_argument("cloud", type=_cloud, choices=CLOUDS)
     policy.add_argument(
         "--subscription", default="SUBSCRIPTION_ID", help="the subscription to write it for, if it names one"
     )
@@ -55,33 +55,75 @@ def check(parser: ArgumentParser) -> None:
     parser.set_defaults(act=_check)
 
 
-def _flags() -> dict[str, tuple[str, str]]:
-    return {flag: meaning for cloud in CLOUDS for flag, meaning in credentials.flags(cloud).items()}
+def _cloud(written: str) -> str:
+    return next((each.name for each in CLOUDS.values() if written.lower() in each.spellings), written.lower())
+
+
+def _flags() -> dict[str, str]:
+    """Every provider's, with its help. Two providers may mean different things by one flag."""
+    meanings: dict[str, dict[str, str]] = {}
+    for cloud in CLOUDS:
+        for flag, each in credentials.flags(cloud).items():
+            meanings.setdefault(flag, {})[cloud] = each.about
+    return {
+        flag: "; ".join(f"{cloud}: {text}" for cloud, text in about.items())
+        if len({*about.values()}) > 1 or len(about) == 1
+        else next(iter(about.values()))
+        for flag, about in meanings.items()
+    }
+
+
+def _own_flags(args: Namespace) -> dict[str, Any]:
+    """Those that were given, by field."""
+    own, given = credentials.flags(args.cloud), {}
+    for flag in _flags():
+        if not (values := getattr(args, flag)):
+            continue
+        if flag not in own:
+            raise BadInput(f"{flag} does not apply to {CLOUD_NAMES[args.cloud]}. Leave it out.")
+        if len(values) > 1 and not own[flag].many:
+            raise BadInput(f"{flag} is given {len(values)} times. Keep one.")
+        given[own[flag].field] = values if own[flag].many else values[0]
+    return given
 
 
 def _connect(args: Namespace) -> int:
-    settings = dict(map(_setting, args.set)) | ({"regions": args.region} if args.region else {})
-    own = credentials.flags(args.cloud)
-    for flag, (field, _) in _flags().items():
-        if getattr(args, field) and flag not in own:
-            raise BadInput(f"{flag} does not apply to {CLOUD_NAMES[args.cloud]}. Leave it out.")
-    overrides = {field: getattr(args, field) for field, _ in own.values()}
+    chosen = dict(map(_setting, args.set)) | ({"regions": args.region} if args.region else {})
+    flags, own = _own_flags(args), credentials.flags(args.cloud).values()
+    overrides = {each.field: flags.get(each.field) for each in own if not (each.setting or each.local)}
+    settings = {each.field: flags[each.field] for each in own if each.setting and each.field in flags}
+    owned = getattr(credentials.reader(args.cloud), "OWNED", False)
     connection.get("clouds/")  # before anyone pastes a secret for a server that is away, or will refuse them
     try:
-        given = credentials.accept(args.cloud, _given(args, overrides), **overrides)
+        found = _gather(args, flags, overrides)
+        given = credentials.accept(args.cloud, found.credentials, **overrides)
     except Unusable as error:
         raise BadInput(str(error), field="credentials") from None
-    body = {"cloud": args.cloud, "name": args.name, "credentials": given, "settings": settings, "force": args.force}
-    output.say(f"Checking with {CLOUD_NAMES[args.cloud]} and reading its prices, which can take a few minutes.")
+    for note in found.notes:
+        output.say(note)
+    name, settings = args.name or found.name, {**settings, **found.settings, **chosen}
+    body = {"cloud": args.cloud, "name": name, "credentials": given, "settings": settings, "force": args.force}
+    slow = f"Checking with {CLOUD_NAMES[args.cloud]} and reading its prices, which can take a few minutes."
+    output.say("Looking at your machines." if owned else slow)
     report = _follow(connection.post("clouds/", body))
     if report["ok"]:
-        verdict = "Launches now buy real machines."
+        verdict = "Launches now use your own machines." if owned else "Launches now buy real machines."
     elif report["stored"]:
         verdict = "The credentials are stored. Fix what failed, then run `skyfare clouds check`."
     else:
         verdict = "Nothing was stored."
     output.show(report, verdict)
     return 0 if report["ok"] else 1
+
+
+def _gather(args: Namespace, flags: dict[str, Any], overrides: dict[str, Any]) -> Gathered:
+    gather = getattr(credentials.reader(args.cloud), "gather", None)
+    if not gather or args.host_identity:
+        return Gathered(_given(args, overrides))
+    if args.profile:
+        raise BadInput(f"--profile does not apply to {CLOUD_NAMES[args.cloud]}. Leave it out.")
+    found: Gathered = gather(flags, _given(args, overrides) if args.file or args.paste else None, args.name)
+    return found
 
 
 def _given(args: Namespace, overrides: dict[str, Any]) -> str | dict[str, Any]:

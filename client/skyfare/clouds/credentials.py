@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from skyfare.clouds import CLOUDS
-from skyfare.clouds.reading import Found, Kind, Unusable, json_object, moment
+from skyfare.clouds.reading import Flag, Found, Kind, Unusable, json_object, moment
 
 EXPIRES = {"--expires": ("expires_at", "when the key or secret expires, if it does not say: 2030-01-31T18:00Z")}
 
@@ -21,7 +21,10 @@ EXPIRES = {"--expires": ("expires_at", "when the key or secret expires, if it do
 class Reader(Protocol):
     """A provider's `credentials` module. It may also have these:
 
-    - `FLAGS`: {flag of `clouds connect`: (field, help)}
+    - `FLAGS`: {flag of `clouds connect`: a `Flag`, or its field and help}
+    - `gather(flags, text, name)`: a `Gathered`, in place of `sources`. Only the CLI calls it, so it may read files and
+      run programs. It gets the flags that were given, by field, the text of --file or --paste if any, and --name
+    - `OWNED`: true if the machines are the user's own, so that nothing is bought
     - `HOST`: what the identity of the server's host is called, if `check` takes the field `host_identity`
     - `kind(fields)`: a `Kind`, unless its credentials are always a key that lasts
     - `is_temporary(fields)`: whether they are certain to expire within days
@@ -42,8 +45,8 @@ def reader(cloud: str) -> Reader:
     return cast(Reader, import_module(f"skyfare.clouds.{CLOUDS[cloud].folder}.credentials"))
 
 
-def flags(cloud: str) -> Mapping[str, tuple[str, str]]:
-    return getattr(reader(cloud), "FLAGS", {}) | EXPIRES
+def flags(cloud: str) -> dict[str, Flag]:
+    return {name: Flag(*each) for name, each in (getattr(reader(cloud), "FLAGS", {}) | EXPIRES).items()}
 
 
 def host_identity(cloud: str) -> str:

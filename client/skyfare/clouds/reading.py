@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +19,25 @@ class Unusable(ValueError):
 class Found:
     source: str
     credentials: dict[str, Any] = field(repr=False)
+
+
+class Flag(NamedTuple):
+    """A provider's own flag of `clouds connect`. Unless it says otherwise, it gives a field of the credentials."""
+
+    field: str
+    about: str
+    many: bool = False  # it may be repeated, and gives a list
+    setting: bool = False  # it gives the account's setting of that name
+    local: bool = False  # it names something on the user's computer, so only `gather` sees it, and no page has it
+
+
+class Gathered(NamedTuple):
+    """An account, as the CLI has put it together from flags and the user's files."""
+
+    credentials: str | Mapping[str, Any]
+    settings: Mapping[str, Any] = {}  # these take the place of what the flags gave
+    name: str = ""  # unless --name gives one
+    notes: Sequence[str] = ()  # what the user is told
 
 
 class Kind(NamedTuple):
