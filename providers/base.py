@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from providers.errors import BadRequest
+from providers.errors import BadRequest, ProviderError
 
 Market = Literal["spot", "on-demand"]
-# A `halted` machine is powered off and still holds its host. A `stopping` one is giving the host up.
-MachineState = Literal["pending", "running", "halted", "stopping", "stopped", "terminating", "gone"]
+# A `halted` machine is powered off and still holds its host. A `stopping` one is giving the host up. A `queued` one
+# has been asked for and may yet be refused: it costs nothing, and its group is not granted until none is queued.
+MachineState = Literal["queued", "pending", "running", "halted", "stopping", "stopped", "terminating", "gone"]
 
 # Keys and values are lower-case letters, digits and dashes, which survive every cloud's rewriting.
 INSTALLATION_TAG = "skyfare-installation"
@@ -133,6 +134,16 @@ class Machine:
     resources: Sequence[Resource] = ()  # itself, its disks and its addresses
     private_address: str = ""
     ssh_user: str = ""  # where the cloud names the user, and not the image
+    notice_seconds: float | None = None  # how long one that is reclaimed, and still running, has left
+    refusal: ProviderError | None = None  # why one that is queued should be waited for no longer
+    failure: "Failure | None" = None
+
+
+class Failure(NamedTuple):
+    """The job itself ended its machine, agent and all. It would do the same to another."""
+
+    reason: str  # a sentence with no full stop
+    exit_code: int
 
 
 class Reservation(NamedTuple):
@@ -226,7 +237,7 @@ class Provider(Connection, ABC):
 
     @abstractmethod
     def launch(self, launch: Launch) -> list[Machine]:
-        """Start all of the group or none of it. Returns once the cloud has granted the machines, before they boot."""
+        """Start all of the group or none of it. Returns once the machines are granted or queued, before they boot."""
 
     @abstractmethod
     def machines(self, group: Group) -> list[Machine]:

@@ -68,6 +68,7 @@ class Descriptor:
     stops: tuple[Market, ...] = ()  # the markets whose machines can be stopped and started again
     unbilled_states: tuple[MachineState, ...] = ()  # in which only a machine's disks and addresses are charged for
     notice_seconds: int | None = None  # before a spot machine is reclaimed; None where there is no spot
+    evicts: bool = False  # it takes on-demand machines back too, so one that has vanished counts as reclaimed
     identities: bool = False  # a team's nodes can be given an identity of the cloud's
     policy: Path | None = None  # the least rights that Skyfare needs, where they can be narrowed
     buckets: Buckets | None = None

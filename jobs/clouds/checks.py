@@ -16,6 +16,7 @@ from accounts.models import User
 from core.fields import seal
 from jobs.clouds import reach, redaction, storage, trial
 from jobs.models import ENDED, AccountCheck, Attempt, Phase, Stray
+from jobs.reconciler.machines.inspection import look_again
 from jobs.scheduling import send, wake_waiting
 from pricing import offers, polling
 from pricing.models import CoolDown
@@ -193,6 +194,8 @@ def _findings(row: AccountCheck) -> Iterator[Finding]:
             return
         account.save(update_fields=["credentials", "settings"] if account.pk else None)
         row.stored = True
+        if account.descriptor.evicts:
+            look_again(account)
         if account.credentials == old_credentials:
             audit_change(row.user, "cloud.settings", account, before, state_of(account))
         else:

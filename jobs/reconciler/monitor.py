@@ -23,11 +23,10 @@ from jobs.models import (
 from jobs.pacing import notice_ends
 from jobs.reconciler.machines.inspection import reclaim_ruled_out
 from jobs.runs import limits, migration_costs
-from jobs.runs.ending import STOP_SECONDS, busy_nodes, drained, finish, release, relocate, success_reason
+from jobs.runs.ending import STOP_SECONDS, busy_nodes, drained, fail, finish, release, relocate, success_reason
 from jobs.runs.states import set_state
 from jobs.storage import workdirs
 from pricing.models import Offer
-from skyfare.spec import units
 
 LONGEST_DRAIN = timedelta(minutes=15)  # a machine that hangs costs money, however busy the server is
 
@@ -120,17 +119,7 @@ def _handle_failure(run: Run, attempt: Attempt, failed: Execution, now: datetime
     where = f" on node {failed.node.rank}" if attempt.num_nodes > 1 else ""
     reason = f"{failed.failure or f'The job exited with status {failed.exit_code}'}{where}."
     reason += workdirs.blame(attempt, failed)
-    recovery = run.task.candidates[attempt.candidate].resources.job_recovery
-    restarts = run.attempts.filter(created_at__gte=run.queued_at, end_reason=EndReason.FAILED).count()
     if failed.interrupted:  # the node stopped the job with no notice from its cloud or from us
         relocate(run, attempt, EndReason.LOST, f"The job was interrupted{where} on {attempt.place}.", STOP_SECONDS)
-    elif recovery and (
-        failed.exit_code in recovery.recover_on_exit_codes or restarts < recovery.max_restarts_on_errors
-    ):
-        relocate(run, attempt, EndReason.FAILED, f"{reason} Restarting it, as `job_recovery` asks.", STOP_SECONDS)
     else:
-        if run.task.keep_failed:
-            attempt.kept_until = now + units.duration(run.task.keep_failed)
-            attempt.save(update_fields=["kept_until"])
-            reason += f" Its machines stay for {run.task.keep_failed}, at their price: `skyfare ssh {run}` gets in."
-        finish(run, State.FAILED, reason, exit_code=failed.exit_code, grace=STOP_SECONDS)
+        fail(run, attempt, reason, failed.exit_code)

@@ -11,6 +11,7 @@ from jobs.models import WANTED, Attempt, CommandState, EndReason, Execution, Fol
 from jobs.runs.states import set_state
 from jobs.scheduling import wake, wake_cloud
 from pricing.evidence import observe
+from skyfare.spec import units
 
 SAVE_SECONDS = 30  # for a job that we stop ourselves
 STOP_SECONDS = 10  # for one that is cancelled, or has failed on another node
@@ -70,6 +71,20 @@ def relocate(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: 
         return
     set_state(run, State.WAITING if run.state == State.WAITING else State.MIGRATING, detail)
     wake(run)
+
+
+def fail(run: Run, attempt: Attempt, reason: str, exit_code: int | None, *, can_keep: bool = True) -> None:
+    """The job has failed by its own doing. It starts again only if its task asks for that."""
+    recovery = run.task.candidates[attempt.candidate].resources.job_recovery
+    restarts = run.attempts.filter(created_at__gte=run.queued_at, end_reason=EndReason.FAILED).count()
+    if recovery and (exit_code in recovery.recover_on_exit_codes or restarts < recovery.max_restarts_on_errors):
+        relocate(run, attempt, EndReason.FAILED, f"{reason} Restarting it, as `job_recovery` asks.", STOP_SECONDS)
+        return
+    if run.task.keep_failed and can_keep:
+        attempt.kept_until = timezone.now() + units.duration(run.task.keep_failed)
+        attempt.save(update_fields=["kept_until"])
+        reason += f" Its machines stay for {run.task.keep_failed}, at their price: `skyfare ssh {run}` gets in."
+    finish(run, State.FAILED, reason, exit_code=exit_code, grace=STOP_SECONDS)
 
 
 def _saved_work(attempt: Attempt) -> bool:

@@ -6,7 +6,10 @@ reclaims. Everything else about it is in the folder of the same name under `prov
 
 from __future__ import annotations
 
+import zlib
 from typing import NamedTuple
+
+LONGEST_PLACE = 64
 
 
 class Cloud(NamedTuple):
@@ -16,6 +19,14 @@ class Cloud(NamedTuple):
     spellings: tuple[str, ...] = ()  # other names that tasks may use
     store: str = ""  # what `store:` calls its buckets
     schemes: tuple[str, ...] = ()  # of its buckets' URLs; Skyfare itself writes the first
+    named_places: bool = False  # it has no zones, and its owner names its regions, which may hold slashes
+
+
+def place_name(written: str) -> str:
+    """A name that an owner has chosen, as a region. One that is too long keeps both its ends, and stays distinct."""
+    if len(written) <= LONGEST_PLACE:
+        return written
+    return f"{written[:20]}~{zlib.crc32(written.lower().encode()):08x}~{written[-34:]}"
 
 
 # In the order that they are shown.

@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from skyfare.clouds import REGISTRY
+from skyfare.clouds import REGISTRY, place_name
 from skyfare.spec import accelerators, units
 from skyfare.spec.accelerators import Accelerator
 from skyfare.spec.base import Part, Text, as_list, lower, parsed_by, refuse, upper
 
 CLOUDS = tuple(cloud.name for cloud in REGISTRY)
 CLOUD_SPELLINGS = {"k8s": "kubernetes"} | {spelling: cloud.name for cloud in REGISTRY for spelling in cloud.spellings}
+NAMED_PLACES = {"kubernetes", "ssh"} | {cloud.name for cloud in REGISTRY if cloud.named_places}
 DEFAULT_DISK_GB = 256
 MAX_CANDIDATES = 200
 PLACE = ("cloud", "region", "zone")
@@ -34,7 +35,7 @@ def port_range(text: str) -> range:
 
 def _infra(text: str) -> dict[str, str | None]:
     parts = text.strip().strip("/").split("/")
-    if parts[0].lower() in ("k8s", "kubernetes", "ssh"):  # a context may hold slashes
+    if cloud_name(parts[0]) in NAMED_PLACES:
         parts[1:] = ["/".join(parts[1:])] if parts[1:] else []
     if len(parts) > 3 or not all(parts):
         raise ValueError(f"{text!r} is not a place. Write cloud, cloud/region or cloud/region/zone, with * for any.")
@@ -90,7 +91,7 @@ class Candidate:
 
     def image_in(self, region: str) -> str | None:
         image = self.resources.image_id
-        return image.get(region) if isinstance(image, dict) else image
+        return {place_name(key): each for key, each in image.items()}.get(region) if isinstance(image, dict) else image
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -214,10 +215,11 @@ class Resources(Part):
                 document["labels"] = {**self.labels, **alternative.labels}
             merged = Resources.model_validate(document)
             cloud = cloud_name(merged.cloud) if merged.cloud else None
+            region = merged.region and place_name(merged.region)
             cards: list[Accelerator | None] = [*accelerators.each(merged.accelerators)]
             for order, card in enumerate(cards or [None]):
                 rank = place if self.ordered else order if isinstance(merged.accelerators, list) else 0
-                found.append(Candidate(card, cloud, merged.region, merged.zone, rank, merged))
+                found.append(Candidate(card, cloud, region, merged.zone, rank, merged))
         return found
 
 

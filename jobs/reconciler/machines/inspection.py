@@ -8,13 +8,15 @@ from django.utils import timezone
 
 from core import sql
 from jobs import pulses
+from jobs.locks import locked
 from jobs.models import Attempt, EndReason, Execution, Kind, Phase, Pulse, Stage
 from jobs.pacing import heartbeat_seconds, is_behind
 from jobs.reconciler.machines.launches import poll_seconds
 from jobs.reconciler.machines.lease import CloudCall, record_machines
-from jobs.runs.ending import SAVE_SECONDS, relocate
+from jobs.runs.ending import SAVE_SECONDS, fail, relocate
 from jobs.scheduling import wake, wake_cloud
 from providers.base import Provider
+from providers.models import CloudAccount
 from skyfare.display import duration_text
 
 ABSENCE = timedelta(minutes=2)  # a longer gap between checks means that the server was down
@@ -39,9 +41,16 @@ def inspect(call: CloudCall, provider: Provider) -> None:
             Execution.objects.filter(pk__in=exits).update(checked=True)
         if attempt.phase == Phase.LIVE:
             # Azure deletes what it evicts, and says why only minutes later.
-            vanished = attempt.machines_gone > len(down) and attempt.group.market == "spot"
-            if vanished or any(machine.reclaimed for machine in machines):
-                relocate(run, attempt, EndReason.RECLAIMED, f"{attempt.place} reclaimed a machine.", SAVE_SECONDS)
+            evicts = attempt.offer.account.descriptor.evicts
+            vanished = attempt.machines_gone > len(down) and (evicts or attempt.group.market == "spot")
+            taken = next((machine for machine in machines if machine.reclaimed), None)
+            if vanished or taken:
+                why = f" ({taken.detail})" if evicts and taken and taken.detail else ""
+                notice = taken.notice_seconds if taken and taken.notice_seconds is not None else SAVE_SECONDS
+                relocate(run, attempt, EndReason.RECLAIMED, f"{attempt.place} reclaimed a machine{why}.", notice)
+            elif failure := next((machine.failure for machine in machines if machine.failure), None):
+                fail(run, attempt, f"{failure.reason}.", failure.exit_code, can_keep=False)
+                attempt.refresh_from_db()  # ending the run has changed its row
             elif attempt.machines_gone:
                 why = f" ({down[0].detail})" if down and down[0].detail else ""
                 relocate(run, attempt, EndReason.LOST, f"A machine on {attempt.place} was lost{why}.", SAVE_SECONDS)
@@ -53,6 +62,13 @@ def inspect(call: CloudCall, provider: Provider) -> None:
         call.schedule_next(poll_seconds(attempt) if attempt.unbilled_until else pause)  # to see its billing begin
         if exits or attempt.machines_gone != gone_before or run.kind != Kind.JOB or unchecked.exists():
             wake(run)
+
+
+def look_again(account: CloudAccount) -> None:
+    """Its owner may have asked for machines back, which their nodes cannot know."""
+    for attempt in Attempt.objects.filter(offer__account=account, ended_at=None, phase=Phase.LIVE):
+        with locked(attempt.run_id):
+            wake_cloud(attempt)
 
 
 def reclaim_ruled_out(attempt: Attempt, failed: Execution, now: datetime) -> bool:

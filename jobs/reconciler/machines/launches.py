@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections.abc import Sequence
 from datetime import timedelta
 
 from django.utils import timezone
@@ -17,7 +18,7 @@ from jobs.runs.routing import refusals
 from jobs.scheduling import wake
 from jobs.storage.history import note
 from pricing.cooldowns import cool_down
-from providers.base import Provider
+from providers.base import Machine, Provider
 from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Throttled
 
 OBSTACLE_SECONDS = 5
@@ -59,6 +60,9 @@ def launch(call: CloudCall, provider: Provider) -> None:
             call.schedule_next(0)
     else:
         with call.recording() as (run, attempt):
+            if _is_queued(machines):
+                call.schedule_next(1)
+                return
             attempt.launch = LaunchState.GRANTED
             record_machines(run, attempt, machines, timezone.now())
             call.schedule_next(poll_seconds(attempt))
@@ -105,14 +109,44 @@ def _give_up(run: Run, attempt: Attempt, why: str) -> None:
         wake(run)
 
 
+def _is_queued(machines: Sequence[Machine]) -> bool:
+    return any(machine.state == "queued" for machine in machines)
+
+
+def _wait_in_queue(call: CloudCall, run: Run, machines: Sequence[Machine], *, whole: bool) -> None:
+    """The provider says when it has been long enough. Whatever was started meanwhile is terminated with the rest."""
+    attempt = call.attempt
+    refusal = next((machine.refusal for machine in machines if machine.refusal), None)
+    if not whole:
+        refusal = NoCapacity("One of its machines was removed before all had started.", cooldown_seconds=30)
+    if attempt.phase not in WANTED:
+        attempt.launch = LaunchState.NOTHING
+        call.schedule_next(0)
+    elif refusal:
+        refused(call, run, refusal)
+    else:
+        why = next((machine.detail for machine in machines if machine.state == "queued" and machine.detail), "")
+        message = f"The machines on {attempt.place} have not started yet: {why}"
+        told = run.events.filter(at__gte=attempt.created_at, reason=message)
+        if why and attempt.phase == Phase.LIVE and not told.exists():
+            note(run, message)
+        waited = (timezone.now() - (attempt.called_at or attempt.created_at)).total_seconds()
+        call.schedule_next(min(10, max(1, waited / 8)))
+
+
 def settle(call: CloudCall, provider: Provider) -> None:
-    """Find out what became of a launch whose reply, or whose worker, was lost."""
+    """Find out what became of a launch that was queued, or whose reply or worker was lost."""
     asked_at = timezone.now()
     machines = provider.machines(call.attempt.group)
     with call.recording() as (run, attempt):
         attempt.unsure_since = attempt.unsure_since or asked_at
-        record_machines(run, attempt, machines, attempt.called_at or asked_at)
         settled = asked_at >= attempt.unsure_since + timedelta(seconds=provider.settle_seconds)
+        if _is_queued(machines):
+            _wait_in_queue(call, run, machines, whole=len(machines) >= attempt.num_nodes or not settled)
+            return
+        # Machines that had to queue cost nothing before we saw them start.
+        queues = "queued" in attempt.offer.account.descriptor.unbilled_states
+        record_machines(run, attempt, machines, asked_at if queues else attempt.called_at or asked_at)
         if len(machines) >= attempt.num_nodes or (settled and attempt.started_at):
             attempt.launch = LaunchState.GRANTED
             wake(run)
