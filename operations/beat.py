@@ -2,10 +2,12 @@
 
 import logging
 import socket
+import time
 import zlib
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
+from celery import current_app
 from celery.beat import Scheduler
 from django.conf import settings
 from django.db import Error, connection
@@ -49,3 +51,15 @@ class Schedule(Scheduler):
         leading = leads()
         meters.LEADING.set(leading)
         return super().tick(*args, **kwargs) if leading else 1
+
+
+def run() -> NoReturn:
+    """It may be a thread, whose end the supervisor would not see, so it starts itself again."""
+    while True:
+        try:
+            schedule = Schedule(current_app, max_interval=1)
+            while True:
+                time.sleep(max(0, schedule.tick()))
+        except Exception:
+            log.exception("Beat failed, and starts again")
+            time.sleep(1)

@@ -13,7 +13,7 @@ from skyfare.errors import SkyfareError
 
 CALIBRATION = "pools.json"  # in the home folder, from `skyfare bench profile --calibrate`
 CONSTANTS = {
-    "base_mb": 200.0,  # the supervisor, beat and the pools' processes
+    "base_mb": 200.0,  # the supervisor and the pools' processes
     "web_mb": 120.0,
     "short_worker_mb": 8.0,
     "long_worker_mb": 16.0,

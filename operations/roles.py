@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 import warnings
+from collections.abc import Sequence
 from types import FrameType
 
 import setproctitle
@@ -15,8 +16,7 @@ from celery.exceptions import SecurityWarning
 from django.db import DatabaseError, connection
 
 from jobs import extensions, pulses
-from operations import status
-from operations.beat import Schedule
+from operations import beat, status
 from operations.long_polls import watcher
 from operations.pools import Sizes
 from operations.workers import Workers, celery_pool
@@ -24,18 +24,25 @@ from operations.workers import Workers, celery_pool
 ROLES = ("web", "beat", "short", "long")
 
 
-def serve(role: str, listener: socket.socket | None, sizes: Sizes) -> None:
+def processes_for(roles: Sequence[str]) -> list[str]:
+    """Beside the short pool, beat is a thread of it. A process would cost 13 MB."""
+    return [role for role in roles if role != "beat" or "short" not in roles]
+
+
+def serve(role: str, listener: socket.socket | None, sizes: Sizes, with_beat: bool) -> None:
     def take_title(**_: object) -> None:
         setproctitle.setproctitle(f"skyfare {role}")
 
     take_title()
-    for started in (signals.beat_init, signals.worker_ready):  # by then Celery has set one of its own
-        started.connect(take_title)
+    signals.worker_ready.connect(take_title)  # by then Celery has set one of its own
     if role == "web" and listener:
         _web(listener)
     elif role == "beat":
-        current_app.Beat(scheduler_cls=Schedule, max_interval=1, quiet=True, redirect_stdouts=False).run()
+        beat.run()
     else:
+        if role == "short" and with_beat:
+            beating = threading.Thread(target=beat.run, name="beat", daemon=True)
+            signals.worker_ready.connect(lambda **_: beating.start(), weak=False)
         extensions.launch_obstacles.append(status.why_nodes_are_unserved)
         most = getattr(sizes, role)
         _work(Workers(role, most if sizes.resident else 1, most))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 from importlib import import_module
 
 from celery import current_app
@@ -61,14 +62,18 @@ def _prepare(url: str) -> None:
 
 def preload() -> None:
     """What is loaded here, the children share."""
+    _load_rest_framework()
     get_resolver().check()
     current_app.loader.import_default_modules()
     current_app.finalize()
-    for module in (
-        "config.asgi",
-        "operations.broker",
-        "celery.apps.beat",
-        "celery.apps.worker",
-        "celery.worker.consumer",
-    ):
+    for module in ("config.asgi", "operations.broker", "celery.apps.worker", "celery.worker.consumer"):
         import_module(module)
+
+
+def _load_rest_framework() -> None:
+    """It loads these if it can, for test clients that a server has no use for. They come to 6 MB."""
+    hidden = {"requests", "jinja2"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    import_module("rest_framework.test")
+    for name in hidden:
+        del sys.modules[name]

@@ -76,9 +76,9 @@ class Supervisor:
         sys.modules["django.contrib.postgres"] = None  # type: ignore[assignment]
         django.setup()
         from operations import startup
-        from operations.roles import ROLES
+        from operations.roles import ROLES, processes_for
 
-        self.roles = roles or ROLES
+        self.roles, self.with_beat = processes_for(roles or ROLES), "beat" in (roles or ROLES)
         self.listener = _listen(host, port) if "web" in self.roles else None
         port = self.listener.getsockname()[1] if self.listener else port
         self.url = f"http://{'127.0.0.1' if host in ('0.0.0.0', '::') else host}:{port}"
@@ -130,7 +130,7 @@ class Supervisor:
             self.lock.close()
             if self.listener and role != "web":
                 self.listener.close()
-            serve(role, self.listener, self.sizes)
+            serve(role, self.listener, self.sizes, self.with_beat)
             status = 0
         except SystemExit as ending:
             status = 1 if ending.code else 0
@@ -170,7 +170,7 @@ class Supervisor:
             return
         pids = {self.pid: "supervisor", **self.children}
         processes = [{"role": role, "pid": pid, "born": local_server.birth(pid)} for pid, role in pids.items()]
-        home.write("server.json", {"url": self.url, "roles": list(self.roles), "processes": processes})
+        home.write("server.json", {"url": self.url, "roles": self.roles, "processes": processes})
         self._recorded = set(self.children)
 
 

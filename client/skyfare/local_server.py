@@ -140,7 +140,8 @@ def start(host: str, port: int | None, roles: list[str], *, deploy: bool, detach
     if error_json := json.loads(word).get("error"):
         supervisor.wait()
         raise SkyfareError(error_json["message"], code=error_json["code"])
-    while supervisor.poll() is None and len(status()["processes"]) <= (len(roles) or 4):
+    awaited = set(home.read("server.json").get("roles", ()))
+    while supervisor.poll() is None and awaited - {each["role"] for each in status()["processes"]}:
         time.sleep(0.05)
     if not roles or "web" in roles:
         Transport(home.read("server.json")["url"], "", patience=60).call("GET", "/healthz")

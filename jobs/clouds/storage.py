@@ -7,15 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import requests
-
 from accounts.tokens import local_url
 from jobs.models import Run
 from jobs.storage import results
 from providers import stores
 from providers.base import Finding
 from providers.models import CloudAccount
-from providers.proxies import Route
 from skyfare import trees
 from skyfare.errors import SkyfareError
 
@@ -101,6 +98,10 @@ def _forget(store: stores.Store, key: str) -> None:
 
 
 def _send(store: stores.Store, method: str, url: str, content: bytes | None = None) -> bytes:
+    import requests  # 5 MB, which a server that has no cloud account never needs
+
+    from providers.proxies import Route
+
     ours = url.startswith("/")
     if ours and not local_url():
         raise NoWayIn("this worker does not know the server's address")

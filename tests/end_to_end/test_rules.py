@@ -45,7 +45,7 @@ def test_killing_any_process_loses_no_run_and_leaves_no_node(new_server, pair, t
     server.market()
     name = server.submit(until_file(tmp_path / "done"))
     server.until_log(name, "line 3\n")
-    for role in ("web", "beat", "short", "long"):
+    for role in ("web", "short", "long"):
         before = server.pids()[role]
         server.kill(role)
         eventually(lambda role=role, before=before: server.pids().get(role, before) != before)

@@ -50,7 +50,7 @@ def test_every_run_finishes_once_with_a_whole_log_whatever_is_killed(new_server,
         return [run for run in server.get("runs/", limit=500)["results"] if not run["ended_at"]]
 
     while len(names) < RUNS or harms:
-        harms = harms or chance.sample(["web", "beat", "short", "long", *services], 4 + len(services))
+        harms = harms or chance.sample(["web", "short", "long", *services], 3 + len(services))
         for _ in range(min(3, RUNS - len(names), AT_ONCE - len(under_way()))):
             task = {"resources": {"gpus": "A100:8"}, "fallback": "auto-upgrade", "run": JOB}
             headers = {"Idempotency-Key": str(len(names))}

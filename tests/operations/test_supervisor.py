@@ -1,10 +1,11 @@
 import io
 import os
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from operations import roles
+from operations import beat, roles
 from operations.supervisor import Supervisor
 from skyfare import home, local_server
 from tests.servers import Server
@@ -20,7 +21,7 @@ def test_a_childs_status_says_whether_it_failed(monkeypatch, serve, status):
     monkeypatch.setattr(roles, "serve", serve)
     supervisor = object.__new__(Supervisor)
     supervisor.lock, supervisor.listener, supervisor.sizes = io.StringIO(), None, None
-    supervisor.pid = os.getpid()
+    supervisor.pid, supervisor.with_beat = os.getpid(), True
     child = os.fork() or supervisor._run_child("beat")
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status
 
@@ -31,3 +32,16 @@ def test_status_does_not_say_serving_of_processes_that_do_not_answer(tmp_path, m
     home.write("server.json", {"url": f"http://127.0.0.1:{free_port()}", "roles": ["web"], "processes": [alive]})
     said = Server(tmp_path).cli("server", "status")
     assert said.returncode == 1 and "it is not serving. Cannot reach" in said.stdout
+
+
+def test_beat_has_a_process_only_where_there_is_no_short_pool():
+    assert roles.processes_for(roles.ROLES) == ["web", "short", "long"]
+    assert roles.processes_for(["web", "beat"]) == ["web", "beat"]
+
+
+def test_beat_starts_again_after_a_failure(monkeypatch):
+    monkeypatch.setattr(beat, "time", Mock())
+    monkeypatch.setattr(beat, "leads", leads := Mock(side_effect=[RuntimeError, False, KeyboardInterrupt]))
+    with pytest.raises(KeyboardInterrupt):
+        beat.run()
+    assert leads.call_count == 3

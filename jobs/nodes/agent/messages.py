@@ -7,9 +7,10 @@ from jobs.models import Stage
 
 
 class Registration(BaseModel):
-    agent_id: str = Field(pattern=r"^[\w-]{1,64}$")
-    address: str = Field(pattern=r"^[\w.:-]{1,64}$")
-    login: str = Field("", pattern=r"^[\w.-]{0,64}$")
+    # The lengths are not in the patterns, where `\w{1,64}` would compile to 6 MB.
+    agent_id: str = Field(pattern=r"^[\w-]+$", max_length=64)
+    address: str = Field(pattern=r"^[\w.:-]+$", max_length=64)
+    login: str = Field("", pattern=r"^[\w.-]*$", max_length=64)
     rank: Small | None = None  # where the machine knows its place in the group
 
 
