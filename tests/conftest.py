@@ -1,9 +1,12 @@
 import fcntl
+import functools
+import gc
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,9 +14,10 @@ from django.db import connection
 from hypothesis import settings
 
 import tests.guard.sitecustomize  # noqa: F401
+from bench.kit.services import POSTGRES_FOLDERS
 from tests.databases import DEFAULT_PAIR, ON_POSTGRES, PAIRS, is_in_this_pass
 from tests.host import HOST
-from tests.needs import ROOT
+from tests.needs import ROOT, program
 from tests.servers import Server
 from tests.services import new_postgres, new_redis
 
@@ -21,9 +25,12 @@ from tests.services import new_postgres, new_redis
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+gc.set_threshold(50_000)  # with the SDKs loaded, full collections are slow
+
 HOST.start()
 
 LONGEST = "tests/machines/test_deployment.py"
+_last_used = {}  # the shared servers that are running
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,6 +40,14 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if not is_in_this_pass(item)])
     # Left for last, the longest test would keep one core busy while the other had nothing to do.
     items[:] = sorted(filter(is_in_this_pass, items), key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def pytest_runtest_setup(item):
+    """An idle server polls, and each worker has two. A minute of that costs as much as starting one again."""
+    for shared, used in list(_last_used.items()):
+        if "_shared_servers" not in item.fixturenames and time.monotonic() > used + 30:
+            shared.json("server", "stop")
+            del _last_used[shared]
 
 
 @pytest.fixture(scope="session")
@@ -82,23 +97,36 @@ def _migrate(home, **environment):
     subprocess.run([sys.executable, ROOT / "manage.py", "migrate", "-v0"], env=env, check=True)
 
 
-@pytest.fixture(scope="session")
-def _migrated_file(request, tmp_path_factory):
-    """Workers and later runs share it, until a migration or a dependency changes."""
+def _cached(request, name, make):
+    """A file that workers and later runs share, until a migration or a dependency changes. `make` gives its path."""
     sources = [ROOT / "requirements.txt", *sorted(ROOT.glob("*/migrations/*.py"))]
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
-    file = request.config.cache.mkdir(f"migrated-{digest[:16]}") / "skyfare.sqlite3"
+    file = request.config.cache.mkdir(f"migrated-{digest[:16]}") / name
     with file.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not file.exists():
-            _migrate(home := tmp_path_factory.mktemp("migrated"))
-            Path(shutil.copy(home / file.name, file.with_suffix(".part"))).rename(file)
+            Path(shutil.copy(make(), file.with_suffix(".part"))).rename(file)
     return file
 
 
 @pytest.fixture(scope="session")
-def _migrated_database(postgres, tmp_path_factory):
-    _migrate(tmp_path_factory.mktemp("migrated"), DATABASE_URL=(url := postgres.new_database()))
+def _migrated_file(request, tmp_path_factory):
+    def make():
+        _migrate(home := tmp_path_factory.mktemp("migrated"))
+        return home / "skyfare.sqlite3"
+
+    return _cached(request, "skyfare.sqlite3", make)
+
+
+@pytest.fixture(scope="session")
+def _migrated_database(request, postgres, tmp_path_factory):
+    def make():
+        _migrate(home := tmp_path_factory.mktemp("migrated"), DATABASE_URL=(url := postgres.new_database()))
+        subprocess.run([program("pg_dump", *POSTGRES_FOLDERS), "-Fc", "-f", home / "dump", url], check=True)
+        return home / "dump"
+
+    dump, url = _cached(request, "postgres.dump", make), postgres.new_database()
+    subprocess.run([program("pg_restore", *POSTGRES_FOLDERS), "-d", url, dump], check=True)
     return url.rpartition("/")[2]
 
 
@@ -140,13 +168,14 @@ def new_server(request, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _shared_servers(request, tmp_path_factory):
-    started = {}
+    made = functools.cache(lambda pair: _new_server(request, tmp_path_factory.mktemp("home"), pair))
 
     def get(pair):
-        if pair not in started:
-            started[pair] = _new_server(request, tmp_path_factory.mktemp("home"), pair).start()
-        started[pair].market()
-        return started[pair]
+        if (shared := made(pair)) not in _last_used:
+            shared.start()
+        _last_used[shared] = time.monotonic()
+        shared.market()
+        return shared
 
     return get
 

@@ -22,11 +22,11 @@ from tests.servers import HELD, Server
 CLOUD_PARTS = ("provider", "buckets", "bills")
 
 
-def pip_install(python, source):
+def pip_install(python, source, *flags):
     """Our own environment lends pip and the build backend, so that nothing is downloaded."""
     command = [sys.executable, "-m", "pip", "--python", python, "install", source, "--quiet", "--ignore-installed"]
     lent = {**os.environ, "PYTHONPATH": sysconfig.get_path("purelib")}
-    subprocess.run([*command, "--no-deps", "--no-build-isolation"], env=lent, check=True)
+    subprocess.run([*command, "--no-deps", "--no-build-isolation", *flags], env=lent, check=True)
 
 
 def needed_by(requirements, extras=()):
@@ -63,16 +63,25 @@ class Installed(Server):
         return subprocess.run([self.program, *words], cwd=self.project, env=self.env, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_skyfare_runs_the_example_through_a_reclaim(source, tmp_path, request):
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return build(ROOT, tmp_path_factory.mktemp("wheel"))
+
+
+def test_git_installs_the_same_files_as_the_wheel(wheel, tmp_path):
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name}
+    assert {name.split("/")[0] for name in packed} == {"skyfare", "skyfare_server"}
+    venv.create(tmp_path)
+    pip_install(tmp_path / "bin/python", f"git+file://{ROOT}", "--no-compile")
+    packages = next(tmp_path.glob("lib/*/site-packages"))
+    installed = {str(each.relative_to(packages)) for each in packages.rglob("*") if each.is_file()}
+    assert {name for name in installed if "dist-info" not in name} == packed
+    assert (tmp_path / "bin/skyfare").exists()
+
+
+def test_an_installed_skyfare_runs_the_example_through_a_reclaim(wheel, tmp_path, request):
     python = environment(tmp_path / "env", ROOT)
-    if source == "wheel":
-        wheel = build(ROOT, tmp_path)
-        assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == {
-            "skyfare",
-            "skyfare_server",
-        }
-    pip_install(python, wheel if source == "wheel" else f"git+file://{ROOT}")
+    pip_install(python, wheel)
     project = tmp_path / "project"
     shutil.copytree(ROOT / "examples/quickstart", project / "examples/quickstart")
     for name in ("config.py", "jobs.py"):
@@ -89,10 +98,8 @@ def test_an_installed_skyfare_runs_the_example_through_a_reclaim(source, tmp_pat
     assert name in server.transport.send("GET", "/runs/").body.decode()
     sdks = ", ".join(f"providers.{cloud}.{part}" for cloud in ("aws", "gcp", "azure") for part in CLOUD_PARTS)
     shell = [python, next(tmp_path.glob("env/lib/*/site-packages/skyfare_server/manage.py")), "shell", "-v0", "-c"]
-    if source == "wheel":  # what a server loads only once it has real work
-        subprocess.run(
-            [*shell, f"import {sdks}, billing.bills.importer, jobs.nodes.tunnels.link"], env=server.env, check=True
-        )
+    loaded_late = f"import {sdks}, billing.bills.importer, jobs.nodes.tunnels.link"
+    subprocess.run([*shell, loaded_late], env=server.env, check=True)
     for path in ("skyfare.css", "admin/css/base.css"):
         assert urllib.request.urlopen(f"{server.url}/static/{path}").status == 200
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import socket
 import sys
 
 
@@ -14,18 +15,22 @@ def _is_local(host):
     return address.is_loopback or address.is_unspecified
 
 
-def _guard(event, arguments):
-    if event == "socket.getaddrinfo":
-        host = arguments[0]
-    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
-        host = arguments[1][0]
-    else:
-        return
-    if host is not None and not _is_local(host):
-        raise PermissionError(f"Tests reach loopback only, and not {host}")
+def _guard(owner, name, host_in):
+    """An audit hook would do too, but hears of every `id()` and `open()`, which slows Django by a fifth."""
+    function = getattr(owner, name)
+
+    def guarded(*arguments, **options):
+        host = host_in(*arguments, **options)
+        if not _is_local(host):
+            raise PermissionError(f"Tests reach loopback only, and not {host}")
+        return function(*arguments, **options)
+
+    setattr(owner, name, guarded)
 
 
-sys.addaudithook(_guard)
+_guard(socket, "getaddrinfo", lambda host, *_, **__: host)
+for _method in ("connect", "connect_ex", "sendto"):
+    _guard(socket.socket, _method, lambda *given: given[-1][0] if isinstance(given[-1], tuple) else None)
 
 
 def _note_import(event, arguments):

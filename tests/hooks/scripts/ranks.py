@@ -1,5 +1,6 @@
 """Runs on two ranks. Only the last is signalled, so the others must learn of it and stop on the same step."""
 
+import gc
 import json
 import os
 import signal
@@ -140,7 +141,9 @@ def tensorflow_cases():
     return {"mirrored": train}
 
 
-for name, train in globals()[f"{KIND}_cases"]().items():
+cases = globals()[f"{KIND}_cases"]()
+gc.freeze()  # see sweep.py
+for name, train in cases.items():
     steps, seen, stops = [], [], 0
 
     def interrupt(step, seen=seen):

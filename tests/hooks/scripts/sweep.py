@@ -1,5 +1,6 @@
 """Interrupts a training function with a real SIGTERM at each of its steps, in one process to spare the imports."""
 
+import gc
 import importlib
 import os
 import signal
@@ -50,6 +51,7 @@ if __name__ == "__main__":
     failed = False
     modules = (importlib.import_module(f"{name}_cases") for name in sys.argv[1:])
     for module in modules:
+        gc.freeze()  # the frameworks collect at every fit, which would otherwise take most of the time
         for check, verdict, cases in ((sweep, "exact", module.CASES), (refused, "refused", module.MISUSES)):
             for name in (name for name in cases if os.environ.get("ONLY", "") in name):
                 try:
