@@ -69,6 +69,7 @@ def wheel(tmp_path_factory):
 
 
 def test_git_installs_the_same_files_as_the_wheel(wheel, tmp_path):
+    """It installs HEAD, so a new file has to be committed first."""
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name}
     assert {name.split("/")[0] for name in packed} == {"skyfare", "skyfare_server"}
     venv.create(tmp_path)
