@@ -1,5 +1,6 @@
 """How pages write money, times and clouds."""
 
+import json
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -18,6 +19,7 @@ from web.wording import for_page
 
 register = template.Library()
 register.simple_tag(charts.script_url, name="plotly_url")
+register.filter("as_json", json.dumps)
 register.filter(display.probes_text)
 register.filter(display.worked_on)
 UNKNOWN = "–"
