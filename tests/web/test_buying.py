@@ -6,7 +6,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from tests.web.browser import Visitor, chromium
+from tests.web.browser import Visitor
 
 MARKET = [
     "gcp,us-central1-a,a2-highgpu-8g,A100,8,spot,7.41,50",
@@ -17,12 +17,6 @@ MARKET = [
     "aws,eu-west-1a,p5.4xlarge,H100,1,on-demand,7.50,50",
     "gcp,us-central1-a,a3-highgpu-1g,H100,1,on-demand,11.06,50",
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture

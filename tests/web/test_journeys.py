@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.needs import ROOT
 from tests.servers import THREE_CLOUDS
-from tests.web.browser import Visitor, chromium
+from tests.web.browser import Visitor
 
 PASSWORD = "a long enough phrase"
 MARKUP = "<img src=x onerror=alert(1)><b>x</b>"
@@ -20,12 +20,6 @@ def site(module_server):
     server = module_server().start()
     server.json("sandbox", "demo")
     return server
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture

@@ -23,17 +23,10 @@ from providers.registry import provider_for, sandbox_account
 from tests.cast import post
 from tests.servers import HEADER
 from tests.standins import STAND_INS
-from tests.web.browser import Visitor, chromium
+from tests.web.browser import Visitor
 
 ON_DEMAND = "aws,us-east-1a,p4d,A100,8,on-demand,30,5"
 PHONE = {"viewport": {"width": 360, "height": 740}}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with pytest.MonkeyPatch.context() as patch, chromium() as started:
-        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop in this thread
-        yield started
 
 
 @pytest.fixture
