@@ -17,7 +17,7 @@ class BillingConfig(AppConfig):
         extensions.attempt_ended.connect(metering.close_record)
         extensions.run_describers.append(run_costs.describe_costs)
         extensions.cost_totals.append(totals.cost_of)
-        extensions.admission_checks.append(admission.admit)
+        extensions.spending_checks.append(admission.admit)
         post_save.connect(rollup.on_accrual_saved, "billing.DailyAccrual")
         post_save.connect(rollup.on_run_saved, "jobs.Run")
         post_save.connect(rollup.on_rate_changed, "billing.ExchangeRate")

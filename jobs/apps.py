@@ -12,7 +12,7 @@ class JobsConfig(AppConfig):
         from jobs.models import Kind
         from jobs.models.policies import seed_policies
         from jobs.runs import activity, migration_costs
-        from jobs.runs.routing import queue, refusals
+        from jobs.runs.routing import bursting, pools, queue, refusals
         from pricing import polling
 
         extensions.run_describers.extend([activity.describe, autostop.describe, migration_costs.describe])
@@ -25,5 +25,7 @@ class JobsConfig(AppConfig):
         extensions.admission_checks.append(trial.admit)
         extensions.attempt_ended.connect(queue.on_machines_gone)
         extensions.attempt_ended.connect(refusals.on_machines_gone)
+        extensions.attempt_ended.connect(pools.on_machines_gone)
+        extensions.attempt_started.connect(bursting.on_attempt_started)
         polling.polled.connect(scheduling.wake_waiting)
         polling.wanted_sources.append(scheduling.wanted_offers)

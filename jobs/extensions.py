@@ -24,6 +24,8 @@ attempt_ended = Signal()  # attempt: it had machines, and the cloud has confirme
 # submission is refused with that message, and a run under way waits with it. The price is zero for a submission that
 # has no offer yet. A quote asks too, with no lock or transaction, about a run that is not stored.
 admission_checks: list[Callable[[Run, Decimal], None]] = []
+# The same, except that these are not asked about owned machines, which no cloud bills.
+spending_checks: list[Callable[[Run, Decimal], None]] = []
 
 # Asked just before a cloud is asked for machines. The launch waits for as long as one of them gives a reason.
 launch_obstacles: list[Callable[[], str]] = []

@@ -10,6 +10,7 @@ rows in opposite orders deadlock, so each takes what it needs in this order:
 4. an offer's evidence
 5. teams, by id
 6. the budgets that span teams, all together and by id
+7. the installation's row, while a run takes GPUs of an owned pool
 
 A run's lock guards its attempts, nodes, commands, executions, log, checkpoints, ticket and pulses, and a team's lock
 guards its budgets. Those rows need no order among themselves, because only one transaction at a time takes several.

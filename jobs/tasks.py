@@ -4,7 +4,7 @@ from typing import Any
 from celery import shared_task
 
 from jobs import scheduling
-from jobs.clouds import checks
+from jobs.clouds import checks, teams
 from jobs.models import Service
 from jobs.reconciler import migration, step, waiting
 from jobs.reconciler.machines import calls, firewalls, sweeper
@@ -39,6 +39,7 @@ archive_logs = _task("archive_logs", logs.archive, queue="long", every=30)
 sweep_checkpoints = _task("sweep_checkpoints", pruning.sweep, queue="long", every=20)
 warn_of_unsaved_work = _task("warn_of_unsaved_work", unsaved.warn_owners, queue="short", every=60)
 remove_unneeded_uploads = _task("remove_unneeded_uploads", uploads.remove_unneeded, queue="long", every=3600)
+end_lost_access = _task("end_lost_access", teams.end_lost_access, queue="short", every=30)
 resume_checks = _task("resume_checks", checks.resume, queue="short", every=15)
 
 

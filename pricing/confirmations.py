@@ -19,10 +19,15 @@ def of(offer: dict[str, Any] | None) -> str:
 
 
 def require_kept(confirmation: str, offer: dict[str, Any] | None) -> None:
-    """Another zone or cloud will do, with the same GPUs on the same market, for no more than the margin above."""
+    """Another zone or cloud will do, with the same GPUs on the same market, for no more than the margin above.
+
+    Owned machines will do in place of a cloud's, and never the other way round.
+    """
     agreed = WRITTEN.fullmatch(confirmation)
     if not agreed and confirmation not in (NO_OFFER, UNSEEN):
         raise BadInput("confirmation: Send a quote's `confirmation` as it is.", field="confirmation")
+    if agreed and offer and offer["internal"] and agreed["machines"] in _in_a_cloud(offer):
+        return
     if agreed and offer and agreed["machines"] == _machines(offer):
         if Decimal(offer["price_per_hour"]) <= Decimal(agreed["price"]) * (1 + MARGIN):
             return
@@ -39,3 +44,7 @@ def require_kept(confirmation: str, offer: dict[str, Any] | None) -> None:
 
 def _machines(offer: dict[str, Any]) -> str:
     return machines(offer) + " (simulated)" * offer["simulated"]
+
+
+def _in_a_cloud(offer: dict[str, Any]) -> list[str]:
+    return [_machines({**offer, "internal": False, "market": market}) for market in ("spot", "on-demand")]

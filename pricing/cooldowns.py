@@ -61,6 +61,12 @@ def reopen_quotas(offer: Offer) -> bool:
     return bool(found) and bool(CoolDown.objects.filter(pk__in=[each.pk for each in free]).delete()[0])
 
 
+def reopen_full(offer: Offer) -> None:
+    """An owned machine has been given back, so the account's offers that were refused for want of room are open."""
+    full = CoolDown.objects.filter(account=offer.account_id, quota="", size__gt=0).select_for_update(skip_locked=True)
+    CoolDown.objects.filter(pk__in=[each.pk for each in full]).delete()
+
+
 def remove_ended(now: datetime) -> bool:
     """Whether any had ended. One row at a time, so that none is held while another is waited for."""
     ended = sql.execute(f"SELECT id FROM {CoolDown._meta.db_table} WHERE until <= %s", now)

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from core.fields import MoneyField
 from providers.base import Listing
+from providers.descriptors import owned_providers
 from providers.models import CloudAccount
 
 SPOT, ON_DEMAND = "spot", "on-demand"
@@ -55,7 +56,16 @@ class Offer(models.Model):
         indexes = [models.Index(fields=["accelerator", "count"])]
 
     def __str__(self) -> str:
-        return f"{self.provider} {self.instance_type} ({self.market}) in {self.zone}"
+        return f"{self.provider} {self.instance_type} ({self.terms}) in {self.zone}"
+
+    @property
+    def owned(self) -> bool:
+        """Then its price is an internal rate."""
+        return self.provider in owned_providers()
+
+    @property
+    def terms(self) -> str:
+        return "owned" if self.owned else self.market
 
     def listing(self) -> Listing:
         return Listing(**{name: getattr(self, name) for name in Listing.__dataclass_fields__})
@@ -70,6 +80,18 @@ class PriceChange(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["offer", "at"])]
+
+
+class DailyCapacity(models.Model):
+    """How much GPU time an account's owned machines had on one UTC day, used or not. See pricing.capacity."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE, related_name="+", db_index=False)
+    accelerator = models.CharField(max_length=32)
+    day = models.DateField()
+    gpu_seconds = models.FloatField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("account", "accelerator", "day", name="one_capacity_per_day")]
 
 
 class CoolDown(models.Model):

@@ -1,6 +1,7 @@
 """Which offers are current, which of them suit a task's hardware, and how their prices have moved."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -9,9 +10,11 @@ from typing import Any
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
+from accounts.models import User
 from core.money import money_text, to_millionths
 from core.times import iso
 from pricing.models import SPOT, Offer
+from providers.access import hidden_from
 from providers.models import SANDBOX
 from skyfare.spec import Candidate, Task, review, units
 from skyfare.spec.accelerators import Accelerator
@@ -33,18 +36,23 @@ class Match:
 
     @property
     def hourly_cost(self) -> Decimal:
-        return self.price_per_hour + self.extras_per_hour
+        """What a cloud would bill."""
+        return Decimal(0) if self.offer.owned else self.price_per_hour + self.extras_per_hour
 
 
 def current(simulated: bool) -> QuerySet[Offer]:
     """With `seen_at`. Simulated offers and real ones are never listed together."""
-    sandbox = Q(account__cloud=SANDBOX)
+    sandbox = Q(account__cloud=SANDBOX) | Q(account__in_sandbox=True)
     return Offer.objects.filter(  # type: ignore[no-redef]  # the model declares it for its readers
         sandbox if simulated else ~sandbox,
         listed=True,
         account__enabled=True,
         sighting__seen_at__gt=timezone.now() - STALE_AFTER,
     ).annotate(seen_at=F("sighting__seen_at"))
+
+
+def shown_to(user: User, simulated: bool) -> QuerySet[Offer]:
+    return current(simulated).exclude(account__in=hidden_from(user))
 
 
 def _open_to(task: Task, simulated: bool) -> QuerySet[Offer]:
@@ -88,14 +96,27 @@ def _hardware(offers: QuerySet[Offer], candidate: Candidate) -> list[Offer]:
     if resources.disk_size:
         offers = offers.filter(Q(max_disk_gb=None) | Q(max_disk_gb__gte=candidate.disk_gb))
     if candidate.accelerator:
-        found = _sized(list(offers.filter(with_gpus(candidate.accelerator))), candidate)
-    else:
-        found = _sized(list(offers.filter(count=0)), candidate)
-        if not found and (resources.instance_type or not offers.filter(count=0).exists()):
-            found = _sized(list(offers), candidate)
-    # A larger machine answers only where no cloud lists the size asked for, so a stock-out never doubles the bill.
-    fewest = min((offer.count for offer in found), default=0)
-    return [offer for offer in found if offer.count == fewest]
+        return _smallest(list(offers.filter(with_gpus(candidate.accelerator))), candidate)
+    found = _smallest(list(offers.filter(count=0)), candidate)
+    if not found and (resources.instance_type or not offers.filter(count=0).exists()):
+        return _smallest(list(offers), candidate)
+    return found
+
+
+def _smallest(offers: Sequence[Offer], candidate: Candidate) -> list[Offer]:
+    """A larger machine answers only where no cloud lists the size asked for, so a stock-out never doubles the bill.
+
+    Each owned pool is sized by itself: its shapes neither hide a cloud's machines nor are hidden by them.
+    """
+    groups: dict[tuple[int, str] | None, list[Offer]] = defaultdict(list)
+    for offer in offers:
+        groups[(offer.account_id, offer.zone) if offer.owned else None].append(offer)
+    smallest = []
+    for group in groups.values():
+        found = _sized(group, candidate)
+        fewest = min((offer.count for offer in found), default=0)
+        smallest += [offer for offer in found if offer.count == fewest]
+    return smallest
 
 
 def _sized(offers: Sequence[Offer], candidate: Candidate) -> list[Offer]:
@@ -112,9 +133,12 @@ def _sized(offers: Sequence[Offer], candidate: Candidate) -> list[Offer]:
     return list(offers)
 
 
-def why_none(task: Task, simulated: bool) -> str:
-    """Why no offer suits the task's hardware, with what is listed."""
+def why_none(task: Task, simulated: bool, barred: Collection[int] = ()) -> str:
+    """Why no offer suits the task's hardware, with what is listed outside the `barred` accounts."""
     offers, where = _open_to(task, simulated), f" in the account {task.account}" if task.account else ""
+    if barred and not offers.exclude(account__in=barred).exists():
+        return "No machines are open to this team. An admin can choose who may use which with `skyfare clouds teams`."
+    offers = offers.exclude(account__in=barred)
     if not offers.exists():
         fix = "Wait for the next poll, or see what is wrong with `skyfare clouds check`."
         return f"There are no current prices{where}. {fix}"
@@ -149,4 +173,5 @@ def offer_json(offer: Offer, simulated: bool, seen_at: datetime, price: Decimal 
         "price_per_hour": money_text(offer.price_per_hour if price is None else price),
         "seen_at": iso(seen_at),
         "simulated": simulated,
+        "internal": offer.owned,
     }

@@ -13,6 +13,7 @@ from django.dispatch import Signal as DjangoSignal
 from django.utils import timezone
 
 from core.money import to_millionths
+from pricing import capacity
 from pricing.models import CoolDown, Evidence, Offer, PriceChange, Sighting
 from providers import calls
 from providers.base import Listing, Provider, Reservation, Signal
@@ -80,6 +81,8 @@ def _read(account: CloudAccount, provider: Provider, whole: bool) -> list[str]:
     asked_at = timezone.now()
     prices = provider.catalog() if whole else provider.prices(table.listings(), table.listings(wanted_ids))
     problems = [*prices.problems, *table.store(prices.listings, asked_at)]
+    if prices.capacity is not None:
+        capacity.record(account.pk, prices.capacity, asked_at)
     try:
         table.store_signals(provider.signals(table.listings(), table.listings(wanted_ids)), whole)
     except ProviderError as error:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -26,6 +28,14 @@ MAX_AWAITED = 50
 OURS_LEAVING = "a machine of ours that is leaving still fills the quota, which is asked again once it has gone"
 
 
+class Room(NamedTuple):
+    """Whether an owned offer can take a run. The fields are those of `router.Offer`."""
+
+    unavailable: str = ""
+    ruled_out: str = ""
+    reopens_by: datetime | None = None
+
+
 @dataclass(frozen=True)
 class Situation:
     """A run as the router should see it."""
@@ -41,12 +51,15 @@ class Situation:
     resting: Mapping[int, str] = field(default_factory=dict)  # offers that have refused this run, with the reasons
     leaving: Callable[[], Sequence[Offer]] | None = None  # our machines on their way out, if it may wait for their room
     speeds: Speeds = field(default_factory=Speeds)
+    barred: frozenset[int] = frozenset()  # the accounts that its team may not use
+    rooms: Callable[[Sequence[Offer]], Mapping[int, Room]] = lambda offers: {}
 
 
 class Advice(NamedTuple):
     decision: router.Decision
     quote: Quote  # not yet stored
     matches: dict[int, Match]
+    resting: Mapping[int, str]
 
     @property
     def chosen(self) -> Match | None:
@@ -54,15 +67,22 @@ class Advice(NamedTuple):
         offer = self.decision.offer
         return self.matches[offer.id] if offer and self.decision.action == "launch" else None
 
+    @property
+    def buys_nothing(self) -> bool:
+        """It is for owned machines, now or after a wait."""
+        return self.chosen.offer.owned if self.chosen else self.decision.candidates.allows_only_owned()
+
     def awaited(self) -> list[int]:
-        """The best of the offers that lack only capacity."""
-        return [offer.id for offer in self.decision.candidates.lacking_capacity()[:MAX_AWAITED]]
+        """The best of the offers that lack only capacity. A run keeps no place at a pool that has turned it down."""
+        lacking = self.decision.candidates.lacking_capacity()
+        return [offer.id for offer in lacking if not (offer.owned and offer.id in self.resting)][:MAX_AWAITED]
 
 
 def advise(task: Task, simulated: bool, situation: Situation, *, shared: bool = False) -> Advice:
     """`shared` is for a run that will ask again, as others like it will."""
     job, find = situation.job, shared_matching if shared else matching
-    matches = {match.offer.pk: match for match in find(task, simulated, on_demand_only=not job.spot)}
+    found = find(task, simulated, on_demand_only=not job.spot)
+    matches = {match.offer.pk: match for match in found if match.offer.account_id not in situation.barred}
     signals = signals_for([match.offer for match in matches.values()])
     offers = _priced(matches, task.num_nodes, situation)
     decision = router.decide(job, offers, signals, situation.policy, situation.progress, timezone.now())
@@ -71,7 +91,7 @@ def advise(task: Task, simulated: bool, situation: Situation, *, shared: bool = 
     notes = deadline_notes(decision.slack, job, situation.policy)
     quote = Quote(
         action=decision.action,
-        reason=decision.reason if matches else why_none(task, simulated),
+        reason=decision.reason if matches else why_none(task, simulated, situation.barred),
         simulated=simulated,
         candidates=[
             _candidate_json(each, matches[each.offer.id], task.num_nodes, simulated, situation.speeds) for each in shown
@@ -81,7 +101,7 @@ def advise(task: Task, simulated: bool, situation: Situation, *, shared: bool = 
             *(notes if job.spot else _spot_saving(task, decision.offer, ranked)),
         ],
     )
-    return Advice(decision, quote, matches)
+    return Advice(decision, quote, matches, situation.resting)
 
 
 def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list[router.Offer]:
@@ -93,14 +113,17 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
     most_crowded = max(situation.crowding.values(), default=0)
     candidates = {match.index: match.candidate for match in matches.values()}
     disks = {index: each.disk_gb for index, each in candidates.items()}
+    rooms = situation.rooms([match.offer for match in matches.values() if match.offer.owned])
     offers = []
     for pk, match in matches.items():
         offer = match.offer
         place = Place(offer.provider, offer.region)
         dataset, checkpoint, saves = costs(place)
         latency = transfers.estimated_ms(data.dataset, place) if data.dataset else 0
-        lack = _lack(offer.available, situation.taken.get(pk, 0), nodes)
-        barred = lack or offer.blocked or situation.resting.get(pk, "")
+        room = rooms.get(pk)
+        lack = room.unavailable if room else _lack(offer.available, situation.taken.get(pk, 0), nodes)
+        refusal = offer.blocked or situation.resting.get(pk, "")
+        barred = lack or refusal
         closed = cooldowns.closing(offer, nodes, disks[match.index])
         soon = closed and not barred and all(map(is_passing, closed))
         crowd = situation.crowding.get(offer.zone_id or offer.zone, 0) if offer.market == SPOT else most_crowded
@@ -120,7 +143,20 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
                 speed=situation.speeds.of(offer),
             )
         )
+        if room:
+            offers[-1] = _paid_for(offers[-1], match, room._replace(reopens_by=None) if refusal else room, saves)
     return offers
+
+
+def _paid_for(offer: router.Offer, match: Match, room: Room, saves: Decimal) -> router.Offer:
+    return offer._replace(
+        owned=True,
+        price_per_hour=Decimal(0),
+        extras_per_hour=saves,
+        rank=match.candidate.rank,
+        ruled_out=offer.ruled_out or room.ruled_out,
+        reopens_by=room.reopens_by,
+    )
 
 
 def _passing_test(situation: Situation) -> Callable[[CoolDown], bool]:
@@ -142,7 +178,7 @@ def _ruled_out(match: Match, nodes: int, max_gpus: int | None) -> str:
     autostop = match.candidate.resources.autostop
     if autostop and autostop.stops and why_unstoppable(match.offer.provider, match.offer.market):
         return "its machines cannot be stopped, as autostop would need"
-    ceiling = match.candidate.resources.max_hourly_cost
+    ceiling = None if match.offer.owned else match.candidate.resources.max_hourly_cost
     return f"over the max_hourly_cost of {money(ceiling)}" if ceiling and match.offer.price_per_hour > ceiling else ""
 
 
@@ -164,11 +200,15 @@ def _shown(ranked: list[router.Offer], matches: dict[int, Match]) -> list[int]:
 def _candidate_json(
     candidate: router.Candidate, match: Match, nodes: int, simulated: bool, speeds: Speeds
 ) -> dict[str, Any]:
+    hours = (
+        Decimal(candidate.expected_seconds) / 3600 if candidate.expected_seconds else 1 / Decimal(candidate.offer.speed)
+    )
     return {
         **offer_json(match.offer, simulated, match.offer.seen_at, match.price_per_hour),
         "offer_id": match.offer.pk,
         "num_nodes": nodes,
         "expected_cost": money_text(candidate.expected_cost),
+        "expected_internal": money_text(round(match.price_per_hour * hours, 4)) if match.offer.owned else None,
         "expected_seconds": candidate.expected_seconds,
         "speed": candidate.offer.speed,
         "speed_from": speeds.source if speeds.find(match.offer) else None,

@@ -15,7 +15,7 @@ from pricing.offers import STALE_AFTER, Match, matching
 from skyfare.spec import Task, review
 
 MOST_ROWS = 2000  # in a list that is kept
-ROWS = """SELECT offer.*, seen.seen_at, account.name FROM pricing_offer offer
+ROWS = """SELECT offer.*, seen.seen_at, account.name, account.in_sandbox FROM pricing_offer offer
     JOIN pricing_sighting seen ON seen.id = offer.sighting_id
     JOIN providers_cloudaccount account ON account.id = offer.account_id
     WHERE offer.listed AND account.enabled AND seen.seen_at > %s AND offer.accelerator IN ({}) ORDER BY offer.id"""

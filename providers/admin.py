@@ -36,5 +36,8 @@ class CloudAccountAdmin(admin.ModelAdmin):
     list_display = ["name", "cloud", "enabled", "polled_at", "poll_problem"]
     readonly_fields = ["cloud", "polled_at", "poll_problem", "swept_at", "sweep_problem"]
 
+    def get_exclude(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return [] if obj and obj.descriptor.owned else ["in_sandbox"]
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False  # `skyfare clouds connect` checks the credentials first

@@ -92,6 +92,11 @@ def clouds() -> dict[str, Descriptor]:
     return {name: describe(name) for name in CLOUDS}
 
 
+@cache
+def owned_providers() -> tuple[str, ...]:
+    return tuple(name for name, each in clouds().items() if each.owned)
+
+
 def with_buckets() -> dict[str, Buckets]:
     return {name: each.buckets for name, each in clouds().items() if each.buckets}
 

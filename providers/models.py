@@ -3,6 +3,7 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
+from accounts.models import Team
 from core.fields import SealedField, unseal
 from providers.descriptors import Descriptor, describe
 from providers.leases import Leased
@@ -27,6 +28,15 @@ class CloudAccount(Leased):
     credentials = SealedField()
     settings = models.JSONField(default=dict, blank=True)
     enabled = models.BooleanField(default=True, help_text="Turned off, it starts nothing new and still cleans up.")
+    restricted = models.BooleanField(default=False, editable=False)  # to `teams`, even once the last of them is deleted
+    teams = models.ManyToManyField(Team, editable=False, related_name="+")
+    in_sandbox = models.BooleanField(
+        "lent to the sandbox",
+        default=False,
+        help_text="To try bursting with no cloud: these machines take only sandbox runs, as simulated spend.",
+    )
+    capacity = models.JSONField(default=dict, editable=False)  # of owned machines: all their GPUs, by kind
+    counted_at = models.DateTimeField(null=True, editable=False)
     polled_at = models.DateTimeField(null=True, editable=False)
     catalog_due_at = models.DateTimeField(default=timezone.now, editable=False)
     poll_problem = models.TextField(blank=True, editable=False)
@@ -47,6 +57,11 @@ class CloudAccount(Leased):
             return summary(self.cloud, unseal(self.credentials))
         except SkyfareError:
             return {"kind": "encrypted with another key", "expiry": "unknown", "expires_at": None}
+
+    @property
+    def team_names(self) -> list[str] | None:
+        """Those that may use it, or None for every team."""
+        return sorted(team.name for team in self.teams.all()) if self.restricted else None
 
     @property
     def simulated(self) -> bool:

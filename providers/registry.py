@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from accounts.models import Installation, User
 from core.fields import unseal
+from providers.access import hidden_from
 from providers.base import Connection, Provider
 from providers.descriptors import connect, describe
 from providers.models import SANDBOX, CloudAccount, Pace
@@ -60,9 +61,9 @@ def any_cloud_connected() -> bool:
     return CloudAccount.objects.exclude(cloud=SANDBOX).exists()
 
 
-def account_names() -> list[str]:
-    """Of those that a task may name."""
-    usable = CloudAccount.objects.filter(enabled=True).exclude(cloud=SANDBOX)
+def account_names(user: User) -> list[str]:
+    """Of those that their tasks may name."""
+    usable = CloudAccount.objects.filter(enabled=True).exclude(cloud=SANDBOX).exclude(pk__in=hidden_from(user))
     return list(usable.order_by("name").values_list("name", flat=True))
 
 

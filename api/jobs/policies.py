@@ -17,7 +17,7 @@ class PolicyJson(serializers.ModelSerializer):
         model = FallbackPolicy
         fields = [
             "name", "mode", "wait_minutes", "max_reclaims", "max_premium", "upgrade_for_deadline", "clouds", "regions",
-            "return_to_spot", "move_to_save", "probe",
+            "return_to_spot", "move_to_save", "probe", "owned_wait_minutes", "come_home",
         ]  # fmt: skip
 
 

@@ -8,7 +8,8 @@ from django.utils import timezone
 from billing.budgets.status import BudgetStatus, budget_status, remaining_cost
 from billing.models import Budget
 from billing.money import ZERO
-from jobs.models import Attempt, EndReason, Phase, Run, State
+from jobs.models import Attempt, Run, State
+from providers.descriptors import owned_providers
 from skyfare.display import money
 from skyfare.errors import Refused
 
@@ -36,8 +37,8 @@ def _refusal(usage: BudgetStatus, run: Run, hourly: Decimal) -> str:
         return f"{usage.subject} allows {money(budget.hourly)}/hr: {taken}, and this run needs {money(hourly)}/hr."
     attempts = run.attempts.all() if run.pk else Attempt.objects.none()
     held = attempts.filter(number__isnull=False, created_at__gte=run.queued_at)
-    held = held.exclude(phase=Phase.PROBE).exclude(end_reason=EndReason.PROBED)
-    under_way = run.state != State.STOPPED and held.exists()
+    held = held.exclude(offer__provider__in=owned_providers())  # on those, it never asked the budget
+    under_way = run.state != State.STOPPED and any(not each.is_probe for each in held)
     if budget.monthly is None or (under_way and budget.action == Budget.Action.REFUSE):
         return ""  # a reclaimed run is not a new one
     if usage.exhausted:

@@ -73,4 +73,12 @@ def best_of_each_gpu(quote: Mapping[str, Any]) -> list[dict[str, Any]]:
 def machines(offer: Mapping[str, Any]) -> str:
     """What a quote's candidate is made of."""
     nodes, gpus = offer.get("num_nodes", 1), offer["accelerator"] and f"{offer['accelerator']}:{offer['count']}"
-    return f"{nodes} node{'s' * (nodes != 1)} with {gpus or 'no GPU'}{' each' * (nodes != 1)}, {offer['market']}"
+    return f"{nodes} node{'s' * (nodes != 1)} with {gpus or 'no GPU'}{' each' * (nodes != 1)}, {terms(offer)}"
+
+
+def terms(offer: Mapping[str, Any]) -> str:
+    return "owned" if offer.get("internal") else str(offer["market"])
+
+
+def hourly_price(offer: Mapping[str, Any]) -> str:
+    return f"{money(offer['price_per_hour'])}/hr{' (internal)' * offer.get('internal', False)}"

@@ -74,6 +74,7 @@ class FallbackPolicyAdmin(RoutingAdmin):
         (None, {"fields": ["name", "mode", "wait_minutes", "max_reclaims"]}),
         ("On-demand", {"fields": ["max_premium", "upgrade_for_deadline", "return_to_spot"]}),
         ("Where", {"fields": ["clouds", "regions", "move_to_save", "probe"]}),
+        ("Your own machines", {"fields": ["owned_wait_minutes", "come_home"]}),
         ("Teams", {"fields": ["default_for"]}),
     ]
 

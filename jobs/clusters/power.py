@@ -78,7 +78,7 @@ def switch_off(attempt: Attempt) -> None:
 
 def _require_room(run: Run, attempt: Attempt) -> None:
     attempt.power = Power.STARTING  # which its hourly cost goes by
-    choice.admit(run, hourly_cost(attempt))
+    choice.admit(run, hourly_cost(attempt), owned=attempt.offer.owned)
     queue.require_room_to_start(run, attempt.offer.count * attempt.num_nodes)
 
 

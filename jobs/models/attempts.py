@@ -133,6 +133,10 @@ class Attempt(Leased):
         return 0 if self.is_off and not self.ended_at else self.offer.count * self.num_nodes
 
     @property
+    def is_probe(self) -> bool:
+        return self.phase == Phase.PROBE or self.end_reason == EndReason.PROBED
+
+    @property
     def is_off(self) -> bool:
         """Then only its disks cost money."""
         return self.power in (Power.STOPPED, Power.STARTING)

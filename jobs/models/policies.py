@@ -16,7 +16,7 @@ from skyfare.spec.resources import CLOUDS
 
 
 class FallbackPolicy(models.Model):
-    """What a run does when no spot offer fits. An edit applies to every run at its next decision."""
+    """What a run does when no spot offer fits, or its owned machines are full. An edit applies at once."""
 
     class Mode(models.TextChoices):
         FAIL_FAST = "fail-fast", "Fail fast"
@@ -66,6 +66,18 @@ class FallbackPolicy(models.Model):
         help_text="Under a deadline, test a promising zone by launching the run's machines there and ending them at "
         f"once, where that should save more than it costs. Probes stop at {PROBE_CAP:.0%} of the job's on-demand cost.",
     )
+    owned_wait_minutes = models.PositiveIntegerField(
+        "minutes to wait for owned machines",
+        default=0,
+        null=True,
+        blank=True,
+        validators=[MaxValueValidator(366 * 24 * 60)],
+        help_text="While your own machines are full, before going to a cloud. Empty waits for as long as it takes.",
+    )
+    come_home = models.BooleanField(
+        default=True,
+        help_text="Move a run from a cloud to your own machines, by checkpoint, once that repays the move.",
+    )
     default_for = models.ManyToManyField(
         Team, blank=True, related_name="default_policies", help_text="Teams whose `use_spot: true` means this policy."
     )
@@ -80,6 +92,10 @@ class FallbackPolicy(models.Model):
     @property
     def region_names(self) -> list[str]:
         return self.regions.lower().replace(",", " ").split()
+
+    @property
+    def wait_for_owned(self) -> timedelta | None:
+        return None if self.owned_wait_minutes is None else timedelta(minutes=self.owned_wait_minutes)
 
     def for_router(self, *, named: bool) -> router.Policy:
         """A task that names `auto-upgrade` has asked not to wait. One that names no policy has not."""

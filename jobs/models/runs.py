@@ -52,6 +52,7 @@ class Run(models.Model):
     document = models.JSONField()  # the task, without its secrets' values
     policy = models.ForeignKey(FallbackPolicy, models.PROTECT, null=True, related_name="runs")  # None: on-demand only
     simulated = models.BooleanField()
+    owned_only = models.BooleanField(default=False)  # it was quoted owned machines: see jobs.runs.routing.bursting
     idempotency_key = models.CharField(max_length=200, null=True)
 
     state = models.CharField(max_length=12, choices=State, default=State.QUEUED, db_index=True)

@@ -18,6 +18,7 @@ from jobs.models import Attempt, EndReason, FallbackPolicy, GpuCap, Kind, Phase,
 from jobs.reconciler.step import reconcile
 from jobs.runs.routing import choice, queue
 from jobs.scheduling import wake_waiting
+from providers.access import any_owned
 
 MOST_CHANGES = 50  # in one look, which then asks for another: new capacity does not wait behind a long one
 UNROUTED = frozenset(
@@ -140,16 +141,18 @@ def _waiters() -> list[Waiter]:
         return []
     caps = dict(GpuCap.objects.values_list("team", "gpus"))
     counts_reclaims = set(FallbackPolicy.objects.exclude(max_reclaims=None).values_list("pk", flat=True))
-    pasts = _pasts()
+    pasts, by_team = _pasts(), any_owned()  # teams differ in which owned machines they may use, and how they wait
+    owned_only = set(waiting.filter(owned_only=True).values_list("pk", flat=True))
     waiters = []
     for pk, team, user, priority, queued_at, since, review_at, reason, task, policy, simulated, kind, study in rows:
         past = pasts.get(pk, ())
         if "launching" in past:
             continue
         work_counts = task.get("deadline") or task.get("limits") or policy in counts_reclaims
-        alone = kind == Kind.REPLICA or "turned down" in past or (past and work_counts)
+        alone = kind == Kind.REPLICA or "turned down" in past or (past and (work_counts or by_team))
         asked = json.dumps({key: value for key, value in task.items() if key not in UNROUTED})
         wants = pk if alone else (asked, policy, simulated, kind, caps.get(team), study and (study, team), bool(past))
+        wants = (wants, by_team and team, pk in owned_only)
         waiters.append(Waiter(pk, team, user, priority or 0, queued_at, since or queued_at, review_at, reason, wants))
     return waiters
 

@@ -37,7 +37,7 @@ def accrue(attempt: Attempt, until: datetime) -> None:
         machines = attempt.price_per_hour if price is None else price * attempt.num_nodes
         hourly = _disks(attempt) if attempt.is_off else machines * share + attempt.extras_per_hour
         amount = to_millionths(hourly * Decimal(str((end - start).total_seconds())) / 3600)
-        attempt.accrued += amount
+        attempt.accrued += 0 if attempt.offer.owned else amount  # an internal amount is in the cost record alone
         attempt_accrued.send(Attempt, attempt=attempt, start=start, end=end, amount=amount, share=float(share))
         while changes and changes[0][0] <= end:
             price = changes.pop(0)[1]
@@ -66,6 +66,8 @@ def _disks(attempt: Attempt) -> Decimal:
 
 def hourly_cost(attempt: Attempt) -> Decimal:
     """A stopped cluster pays for its disks alone. Machines that are being launched or started count in full."""
+    if attempt.offer.owned:
+        return Decimal(0)
     if attempt.power == Power.STOPPED:
         return _disks(attempt)
     return attempt.offer.price_per_hour * attempt.num_nodes + attempt.extras_per_hour

@@ -38,11 +38,12 @@ def enforce(run: Run, attempts: Sequence[Attempt], now: datetime) -> datetime | 
     for attempt in attempts:
         price = attempt.offer.price_per_hour * attempt.num_nodes
         paying = attempt.phase == Phase.LIVE and not attempt.is_off and run.state != State.STOPPING
-        if paying and limits.max_price_per_hour and price > limits.max_price_per_hour:
+        if paying and limits.max_price_per_hour and price > limits.max_price_per_hour and not attempt.offer.owned:
             why = f"The price on {attempt.place} rose to {money(price)}/hr, over the price limit."
             relocate(run, attempt, EndReason.LIMIT, why, SAVE_SECONDS)
     hourly = accrual.hourly(attempts)
-    waits = [left] if left is not None and hourly else []
+    has_machines = any(each.started_at and not each.ended_at for each in attempts)
+    waits = [left] if left is not None and has_machines else []
     if limits.max_cost and hourly:
         waits.append(timedelta(hours=min(24, float((limits.max_cost - spent(attempts)) / hourly))))
     return now + min(waits) if waits else None

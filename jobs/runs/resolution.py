@@ -67,7 +67,7 @@ def resolve(user: User, submission: Submission) -> Resolved:
     if (submission.cloud or "").lower() == CHEAPEST and any(each.cloud for each in task.candidates):
         notes.append("resources: Where the task names a region or a zone, it stays there, on that cloud.")
     if task.account:
-        name = _account(task).name
+        name = _account(user, task).name
         task = task.overridden(account=None if simulated else name)
         notes += [f"account: This run is simulated, so {name} is not used."] * simulated
     if task.service and submission.kind != Kind.REPLICA:
@@ -136,8 +136,8 @@ def on_cloud(task: Task, cloud: str | None) -> Task:
     return task.overridden(resources=task.resources.on_cloud(None if cloud.lower() == CHEAPEST else cloud))
 
 
-def _account(task: Task) -> CloudAccount:
-    names, asked = account_names(), task.account or ""
+def _account(user: User, task: Task) -> CloudAccount:
+    names, asked = account_names(user), task.account or ""
     alike = CloudAccount.objects.filter(name__iexact=asked)
     account = alike.filter(name=asked).first() or alike.first()
     valid = (

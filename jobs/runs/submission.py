@@ -19,7 +19,7 @@ from core.fields import seal
 from jobs.models import BucketMount, Command, Kind, Run, State, Upload
 from jobs.runs import intake
 from jobs.runs.resolution import Resolved, Submission, resolve, upload_of
-from jobs.runs.routing import choice, feasibility, placement
+from jobs.runs.routing import bursting, choice, feasibility, placement
 from jobs.runs.states import set_state
 from jobs.scheduling import wake
 from jobs.storage.checkpoints import restoring
@@ -116,6 +116,7 @@ def _route(resolved: Resolved, task: Task, crowding: Mapping[str, int] | None = 
     )
     advice = choice.advice_for(run, [], crowding)
     feasibility.check(run, advice)
+    bursting.promise(run, advice)
     advice.quote.notes += resolved.notes
     return run, advice
 
@@ -137,7 +138,7 @@ def store(plan: Plan, on_create: Callable[[Run], None] | None = None) -> Run:
     if on_create:
         on_create(run)
     match = None if run.after else advice.chosen
-    choice.admit(run, match.hourly_cost if match else Decimal(0))
+    choice.admit(run, match.hourly_cost if match else Decimal(0), owned=advice.buys_nothing)
     resuming = f", to go on from {run.resumed_from}" if run.resumed_from else ""
     run.events.create(new=run.state, reason=f"Submitted by {run.user}{resuming}.")
     audit(run.user, "run.submit", run)

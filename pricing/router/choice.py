@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from pricing.router.costs import Option, price_options, work_of
 from pricing.router.deadlines import Slack, time_left
+from pricing.router.owned import hold_back_clouds, worth_coming_home
 from pricing.router.parameters import FITTED, Parameters
 from pricing.router.reasons import Ranking, name, why_none_fits
 from pricing.router.rules import Rules
@@ -17,6 +18,7 @@ from pricing.router.types import HOUR, Action, Job, Offer, Policy, Progress, Sig
 MOVE_MARGIN = 0.05  # of the present price, with the move's own costs counted
 SETTLE_RESTARTS = 4  # after a move by choice, the job stays for this many restarts' time
 MAX_REFUSED_MOVES = 3
+OWNED_FIRST = "your own machines have room, and are already paid for"
 TIE = 1.005
 WAIT_ABOVE = 1.25  # no job waits for another offer unless those in stock cost this many times as much
 SEEN_UP = 5 / 60  # hours of uptime, without which a sold-out offer is not worth waiting for
@@ -75,6 +77,7 @@ class _Choice:
         if any(each.offer.speed != self.speed for each in options):
             rule_out_slow(options, job, progress, now)
             self.speed = net_speed(options)
+        self.hold = hold_back_clouds(options, rules, progress, now)
         self.held = next((each for each in options if each.offer.id == progress.running_on), None)
         self.open = [each for each in options if each.open and each is not self.held]
         self.on_demand = [each for each in self.open if not each.outlook]
@@ -85,7 +88,8 @@ class _Choice:
             slack, net = time_left(job, progress, now, self.speed)
             self.net_at = now + slack - net
             spot = [each for each in options if each.outlook and not each.objection]
-            fallback = min([each.price for each in options if not (each.outlook or each.objection)], default=0)
+            sure = [each for each in options if not (each.outlook or each.objection or each.offer.owned)]
+            fallback = min([each.price for each in sure], default=0)
             if slack >= net and any(each.price < fallback for each in spot):
                 self.slack = Slack(work, (slack - net) / HOUR, spot, fallback, self.held, p, self.speed)
         self.out_of_slack = self.net_at is not None and now > self.net_at
@@ -112,8 +116,8 @@ class _Choice:
             ordered = len({each.offer.rank for each in fitting}) > 1
             measure = "effective price" if self.slack else "expected cost"
             why = f"the lowest {measure} of the offers that fit" + " and that the task prefers" * ordered
-            if min(fitting, key=self._order).offer.reserved:
-                why = "a capacity reservation there has room, and is already paid for"
+            if (best := min(fitting, key=self._order).offer).reserved or best.owned:
+                why = OWNED_FIRST if best.owned else "a capacity reservation there has room, and is already paid for"
             return self._answer("launch", why, fitting)
         if upgrades and self.rules.over_max_reclaims:
             return self._answer("launch", "the run has had more reclaims than its policy allows", upgrades)
@@ -163,6 +167,9 @@ class _Choice:
     def _wait(self, upgrades: Sequence[Option]) -> Decision:
         self._pass_over(upgrades, "there is still time to wait for spot")
         why = why_none_fits(self.options, self.job.spot, lambda offer: bool(self.rules.outside(offer)))
+        if self.hold:
+            then = f". It goes to a cloud by {self.hold.until:%Y-%m-%d %H:%M} UTC" if self.hold.until else ""
+            return self._answer("wait", why + then, review_at=self.hold.until)
         fails = self.policy.mode == "fail-fast"
         if (fails and not self.may_wait) or (self.rules.over_max_reclaims and not self.rules.may_upgrade):
             return self._answer("stop", why)
@@ -176,16 +183,23 @@ class _Choice:
 
     def while_running(self) -> Decision:
         held, job, policy, progress = self.held, self.job, self.policy, self.progress
-        if held is None or not job.spot:
-            return self._stay("the task asks not to be interrupted" if held else "its offer is no longer listed")
+        if held is None:
+            return self._stay("its offer is no longer listed")
         if progress.reserved:
             return self._stay("its capacity reservation is paid for either way")
+        settling = progress.moved_at is not None and self.now < progress.moved_at + SETTLE_RESTARTS * job.restart
+        if progress.movable and not settling and (home := self._homes(held)):
+            return self._answer("launch", OWNED_FIRST, home)
+        if not (job.spot or held.offer.owned):
+            return self._stay("the task asks not to be interrupted")
         if not progress.movable:
             return self._stay("the job has no checkpoint to move with")
         in_time = [each for each in self.open if each.offer.speed > held.offer.speed]
         if held.objection in (TOO_SLOW, OVER_TIME) and in_time:
             sure = [each for each in in_time if not (self.out_of_slack and each.outlook)]
             return self._answer("launch", f"{name(held.offer)} is {held.objection}", sure or in_time)
+        if held.offer.owned:
+            return self._stay("it is on your own machines, which are already paid for")
         if self.out_of_slack:
             slack, net = time_left(job, progress, self.now, self.speed)
             if held.outlook and self.on_demand and job.restart <= slack < net - job.restart:
@@ -196,20 +210,26 @@ class _Choice:
             return self._stay(f"the policy does not {'return to spot' if held.upgrade else 'move a job to save money'}")
 
         paying = self._hourly(held) if held.outlook else held.price
-        settling = progress.moved_at is not None and self.now < progress.moved_at + SETTLE_RESTARTS * job.restart
         better = [
             each
             for each in self.open
             if self._hourly(each) < paying - MOVE_MARGIN * held.price
             and each.offer.rank <= held.offer.rank
             and each.offer.id not in progress.reclaimed_from
-            and not each.upgrade
+            and not (each.upgrade or each.offer.owned)
             and not (each.outlook and progress.refused_moves >= MAX_REFUSED_MOVES)
         ]
         if better and not settling:
             return self._answer("launch", f"the saving over {name(held.offer)} repays the move", better)
         why = "the job has only just moved" if better else "no saving would clearly repay a move"
         return self._stay(why, self._probes(paying))
+
+    def _homes(self, held: Option) -> list[Option]:
+        progress = self.progress
+        put_off = progress.refused_moves >= MAX_REFUSED_MOVES or self.now < (progress.home_after or self.now)
+        if held.offer.owned or put_off or not self.policy.come_home:
+            return []
+        return worth_coming_home(held, self.open, self.job, progress, self.left, MOVE_MARGIN, self.now)
 
     def _probes(self, paying: float) -> list[Offer]:
         if not (self.slack and self.policy.probe):
@@ -234,9 +254,11 @@ class _Choice:
 
     def _order(self, option: Option) -> tuple[bool, int, bool, float, Decimal, float, str, str, str, int]:
         offer = option.offer
-        lost = offer.id in self.progress.reclaimed_from
+        lost = offer.id in self.progress.reclaimed_from and not offer.owned  # a pool has other machines
+        paid_for = offer.reserved or (offer.owned and not option.cost)
+        price = -Decimal(offer.speed) if offer.owned else offer.price_per_hour  # of what is free, the fastest
         names = offer.provider, offer.zone, offer.instance_type, offer.id
-        return lost, offer.rank, not offer.reserved, self._score(option), offer.price_per_hour, offer.latency_ms, *names
+        return lost, offer.rank, not paid_for, self._score(option), price, offer.latency_ms, *names
 
     def _answer(
         self,
@@ -255,7 +277,8 @@ class _Choice:
 
     def _nearest_equal(self, ranked: Sequence[Option]) -> Option:
         """Ties go to the zone nearest the dataset, but never at a higher price."""
-        best = ranked[0]
+        if (best := ranked[0]).offer.owned:
+            return best
         standing, most = self._order(best)[:3], self._score(best) * TIE
         equals = [each for each in ranked if each.price <= best.price and self._score(each) <= most]
         equals = [each for each in equals if self._order(each)[:3] == standing]

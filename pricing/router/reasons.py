@@ -7,6 +7,7 @@ from typing import Any, overload
 
 from pricing.router.costs import Option
 from pricing.router.deadlines import PROBE_CAP, Slack
+from pricing.router.rules import QUOTED_OWNED, WAITS_FOR_OWNED
 from pricing.router.types import HOUR, Candidate, Job, Offer, Policy, Progress
 from skyfare.display import duration_text, money
 
@@ -14,13 +15,20 @@ WORTH_TELLING = 0.25  # hours of uptime, or drops, in a zone's record
 
 
 def name(offer: Offer) -> str:
-    return f"{offer.provider} {offer.instance_type} ({offer.market}) in {offer.zone}"
+    return f"{offer.provider} {offer.instance_type} ({'owned' if offer.owned else offer.market}) in {offer.zone}"
 
 
 def why_none_fits(options: Sequence[Option], spot: bool, outside: Callable[[Offer], bool]) -> str:
     """Names the offers that the job is nearest to having. `outside` is whether its policy excludes the place."""
     if not options:
         return "no offer matches the task"
+    held_back = [each for each in options if each.objection in (QUOTED_OWNED, WAITS_FOR_OWNED)]
+    if held_back and not any(each.offer.owned for each in options):
+        return (
+            "the run was quoted your own machines, and none is now open to it. "
+            "To buy others, cancel it and launch it again with --resume-from"
+        )
+    options = [each for each in options if each.offer.owned] if held_back else options
     nearest = min(
         options,
         key=lambda each: (bool(each.outlook) != spot, bool(each.objection), each.offer.price_per_hour, each.offer.id),
@@ -81,7 +89,20 @@ class Ranking(Sequence[Candidate]):
 
     def allowed(self) -> list[Offer]:
         """Those that the job may have, now or later."""
-        return [each.offer for each in self._options if not each.objection]
+        return [each.offer for each in self._options if each.objection in ("", WAITS_FOR_OWNED)]
+
+    def allows_owned(self) -> bool:
+        return any(each.owned for each in self.allowed())
+
+    def allows_only_owned(self) -> bool:
+        """For now."""
+        return {each.offer.owned for each in self._options if not each.objection} == {True}
+
+    def best_cloud(self) -> Offer | None:
+        """What the job would buy if it had no owned machines."""
+        clouds = [each for each in self._options if not each.offer.owned and each.objection in ("", WAITS_FOR_OWNED)]
+        best = min(clouds, key=lambda each: (bool(each.offer.unavailable), self._order(each)), default=None)
+        return best and best.offer
 
     def top_speed(self) -> float:
         return max((each.offer.speed for each in self._options), default=1)
@@ -124,6 +145,8 @@ class Ranking(Sequence[Candidate]):
         best = self._chosen[0]
         if offer.rank > best.offer.rank:
             return ("later in the task's order of preference",)
+        if best.offer.owned and not (offer.owned or best.cost):
+            return ("your own machines are already paid for, so they come first",)
         if best.offer.reserved and not offer.reserved:
             return ("a reservation that is already paid for comes first",)
         more, span = option.cost - best.cost, "to finish" if self._to_finish else "for an hour's work"

@@ -6,6 +6,9 @@ from decimal import Decimal
 from pricing.router.types import Job, Offer, Policy, Progress
 from skyfare.display import money
 
+QUOTED_OWNED = "the run was quoted your own machines, so it buys none"
+WAITS_FOR_OWNED = "the run waits for your own machines"
+
 
 class Rules:
     def __init__(self, job: Job, offers: Sequence[Offer], policy: Policy, progress: Progress) -> None:
@@ -19,8 +22,8 @@ class Rules:
         self.budget = None if job.max_cost is None else float(job.max_cost - progress.spent)
 
     def is_upgrade(self, offer: Offer) -> bool:
-        """On-demand that costs no more than spot is no upgrade, and nor is a reservation. They suit every policy."""
-        if offer.market == "spot" or offer.reserved or not self.job.spot:
+        """On-demand that is paid for already, or costs no more than spot, is no upgrade. It suits every policy."""
+        if offer.market == "spot" or offer.reserved or offer.owned or not self.job.spot:
             return False
         return self.cheapest_spot is None or offer.work_price > self.cheapest_spot
 
@@ -28,6 +31,10 @@ class Rules:
         job, policy = self.job, self.policy
         if outside := self.outside(offer) or offer.ruled_out:
             return outside
+        if offer.owned:
+            return ""
+        if job.owned_only and not self.for_deadline:
+            return QUOTED_OWNED
         if offer.market == "spot":
             if not job.spot:
                 return "the task asks for on-demand"

@@ -34,7 +34,7 @@ def _why_too_slow(option: Option, job: Job, progress: Progress, now: datetime) -
 def net_speed(options: Sequence[Option]) -> float:
     """That of the offer which the safety net would buy."""
     allowed = [each for each in options if not each.objection]
-    on_demand = [each for each in allowed if not each.outlook]
+    on_demand = [each for each in allowed if not each.outlook and (each.open or not each.offer.owned)]
     if on_demand:
         return min(on_demand, key=lambda each: (not each.open, each.offer.rank, each.cost)).offer.speed
     return max((each.offer.speed for each in allowed or options), default=1)

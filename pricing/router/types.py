@@ -21,10 +21,12 @@ class Job:
     restart: timedelta = timedelta(minutes=6)  # from a launch to the first useful step
     refusal: timedelta = timedelta(minutes=1)  # what a refused launch wastes
     probe: timedelta = timedelta(minutes=1)  # what a probe that gets machines is billed for
+    handover: timedelta = timedelta(minutes=1)  # for which a cloud still bills a job that is coming home
     at_risk: timedelta = timedelta(minutes=10)  # the most work that a reclaim can undo
     time_limit: timedelta | None = None  # how much longer it may hold machines
     max_price_per_hour: Decimal | None = None
     max_cost: Decimal | None = None
+    owned_only: bool = False  # it was quoted owned machines, and buys others only for its deadline
 
 
 class Offer(NamedTuple):
@@ -47,6 +49,7 @@ class Offer(NamedTuple):
     reopens_by: datetime | None = None  # set if it is unavailable only until a machine of ours has left
     reserved: bool = False  # its price is paid whether or not the job runs there
     speed: float = 1  # the hours of the job's duration that it does in an hour
+    owned: bool = False  # its price is then zero, whatever its internal rate
 
     @property
     def work_price(self) -> Decimal:
@@ -86,6 +89,8 @@ class Policy:
     move_to_save: bool = True
     probe: bool = True
     use_slack: bool = False  # `auto-upgrade` waits for spot while a deadline is safe
+    wait_for_owned: timedelta | None = timedelta(0)  # before going to a cloud. None is for as long as it takes
+    come_home: bool = True
 
 
 # What a task gets if it may use spot and names no policy. The benchmark's `skyfare` rows run under it.
@@ -105,6 +110,8 @@ class Progress:
     movable: bool = False  # it would take its work along
     moved_at: datetime | None = None  # when it went on after its last move by choice
     refused_moves: int = 0  # in the last ten minutes
+    in_a_cloud: bool = False  # its latest machines are, or were, a cloud's
+    home_after: datetime | None = None  # it lost owned machines, and does not move back before this
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,7 +49,7 @@ class TaskForm(forms.Form):
         choices = {
             "cloud": {"": "Any that the task allows", CHEAPEST: "Cheapest, spot too"}
             | {name: CLOUD_NAMES[name] for name in CLOUDS},
-            "account": {"": "Any"} | {name: name for name in account_names()},
+            "account": {"": "Any"} | {name: name for name in account_names(user)},
             "use_spot": {"": "The default", "true": "Spot", "false": "On demand only"},
             "fallback": {"": "The default"}
             | {name: name for name in FallbackPolicy.objects.values_list("name", flat=True)},

@@ -48,7 +48,8 @@ def new_run(request: HttpRequest) -> HttpResponse:
 
 
 def _page(request: HttpRequest, form: TaskForm, **context: Any) -> HttpResponse:
-    listed = offers.current(not any_cloud_connected()).filter(count__gt=0).values_list("accelerator", "count")
+    shown = offers.shown_to(signed_in(request), not any_cloud_connected())
+    listed = shown.filter(count__gt=0).values_list("accelerator", "count")
     gpus = [f"{name}:{count}" for name, count in listed.order_by("accelerator", "count").distinct()]
     return render(request, "web/submit.html", {**context, "form": form, "gpus": gpus})
 

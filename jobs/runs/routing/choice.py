@@ -8,14 +8,15 @@ from django.db import transaction
 from django.utils import timezone
 
 from accounts.models import Team
-from jobs.extensions import admission_checks
+from jobs.extensions import admission_checks, spending_checks
 from jobs.models import Attempt, Phase, Run, State
 from jobs.runs.ending import finish
-from jobs.runs.routing import placement, queue, refusals
+from jobs.runs.routing import placement, pools, queue, refusals
 from jobs.runs.routing.situation import launched_since_poll, situation_of, wants_spot
 from jobs.runs.states import set_state
+from jobs.scheduling import wake
 from jobs.storage.history import note
-from pricing.models import SPOT, Offer
+from pricing.models import ON_DEMAND, SPOT, Offer
 from pricing.offers import Match
 from pricing.quotes import Advice, advise
 from skyfare.errors import Refused
@@ -31,7 +32,7 @@ def advice_for(run: Run, attempts: Sequence[Attempt], crowding: Mapping[str, int
 def within_budget(run: Run, attempts: Sequence[Attempt], advice: Advice) -> Advice:
     """Where a budget refuses the on-demand that a deadline calls for, spot may still be in time, and waiting is not."""
     match = advice.chosen
-    if not (match and run.task.deadline and match.offer.market != SPOT and wants_spot(run)):
+    if not (match and run.task.deadline and match.offer.terms == ON_DEMAND and wants_spot(run)):
         return advice
     with transaction.atomic():
         if not refusal(run, match):
@@ -45,18 +46,21 @@ def within_budget(run: Run, attempts: Sequence[Attempt], advice: Advice) -> Advi
     return other
 
 
-def admit(run: Run, hourly: Decimal) -> None:
+def admit(run: Run, hourly: Decimal, *, owned: bool = False) -> None:
     """Raises Refused. The team's lock serialises runs that arrive together."""
     Team.objects.select_for_update(no_key=True).get(pk=run.team_id)
-    for check in admission_checks:
+    _check(run, hourly, owned)
+
+
+def _check(run: Run, hourly: Decimal, owned: bool) -> None:
+    for check in admission_checks if owned else [*admission_checks, *spending_checks]:
         check(run, hourly)
 
 
 def foresee(run: Run, advice: Advice, *, starts_now: bool) -> None:
     """What `admit` and `follow` would make of a run that is not stored, with no lock taken and nothing changed."""
     match = advice.chosen if starts_now else None
-    for check in admission_checks:
-        check(run, match.hourly_cost if match else Decimal(0))
+    _check(run, match.hourly_cost if match else Decimal(0), advice.buys_nothing)
     if match and (turn := queue.reason_to_wait(run, match)):
         advice.quote.action, advice.quote.reason = "wait", turn
     if run.task.deadline and wants_spot(run) and not run.pk:
@@ -64,9 +68,9 @@ def foresee(run: Run, advice: Advice, *, starts_now: bool) -> None:
 
 
 def _foresee_on_demand(run: Run, advice: Advice) -> None:
-    on_demand = [each for each in advice.matches.values() if each.offer.market != SPOT]
+    on_demand = [each for each in advice.matches.values() if each.offer.terms == ON_DEMAND]
     try:
-        for check in admission_checks if on_demand else ():
+        for check in spending_checks if on_demand else ():
             check(run, min(each.hourly_cost for each in on_demand))
     except Refused:
         advice.quote.notes.append("deadline: A budget has no room for on-demand, so this is not sure to be met.")
@@ -74,7 +78,7 @@ def _foresee_on_demand(run: Run, advice: Advice) -> None:
 
 def refusal(run: Run, match: Match) -> str:
     try:
-        admit(run, match.hourly_cost)
+        admit(run, match.hourly_cost, owned=match.offer.owned)
     except Refused as refused:
         return refused.message
     return ""
@@ -83,7 +87,7 @@ def refusal(run: Run, match: Match) -> str:
 def is_gone(run: Run, advice: Advice) -> bool:
     """Whether another run has taken the chosen offer's last machines, or its reservation's, since the advice."""
     match, nodes = advice.chosen, run.task.num_nodes
-    if match is None or (match.offer.available is None and match.offer.reserved < nodes):
+    if match is None or match.offer.owned or (match.offer.available is None and match.offer.reserved < nodes):
         return False
     available, reserved = Offer.objects.values_list("available", "reserved").get(pk=match.offer.pk)
     sold_out = available is not None and available - launched_since_poll().get(match.offer.pk, 0) < nodes
@@ -109,6 +113,8 @@ def follow(run: Run, advice: Advice) -> None:
         run.save(update_fields=["review_at"])
     if match and (turn := queue.reason_to_wait(run, match)):
         _hold(run, advice, turn)
+    elif match and not pools.claim(run, match.offer):
+        wake(run)
     elif match:
         placement.keep(run, advice.quote)
         _launch(run, match, advice)
@@ -125,6 +131,7 @@ def follow(run: Run, advice: Advice) -> None:
 def why_waiting(run: Run, advice: Advice) -> str:
     ruled_out = advice.matches and not advice.decision.candidates.allowed()  # then no capacity would help
     awaited = "an offer that its limits and policy allow" if ruled_out else f"{'spot ' * wants_spot(run)}capacity"
+    awaited = "room on your own machines" if advice.buys_nothing else awaited
     return f"Waiting for {awaited}. {placement.sentence(advice.quote.reason)}"
 
 

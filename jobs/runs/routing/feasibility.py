@@ -3,19 +3,35 @@
 from jobs.models import Run
 from jobs.runs.routing import queue
 from jobs.runs.routing.situation import deadline_of, usual_restart, wants_spot
-from pricing.models import SPOT
+from pricing.models import SPOT, Offer
 from pricing.quotes import Advice
+from providers.access import barred_accounts
 from providers.registry import why_unstoppable
 from skyfare.display import duration_text, money
-from skyfare.errors import BadInput, Refused
+from skyfare.errors import BadInput, Forbidden, Refused
 from skyfare.spec import units
 
 
 def check(run: Run, advice: Advice) -> None:
     if advice.matches:
         queue.require_room(run, advice.matches.values())
+    else:
+        _check_access(run)
     _check_deadline(run, advice)
     _check_offers(run, advice)
+
+
+def _check_access(run: Run) -> None:
+    """Owned machines that the team may not use are named only to a task that asks for them."""
+    barred = Offer.objects.filter(account__in=barred_accounts(run.team_id), listed=True)
+    for candidate in run.task.candidates:
+        pins = {"account__name": run.task.account, "provider": candidate.cloud, "region__iexact": candidate.region}
+        pins = {lookup: value for lookup, value in pins.items() if value}
+        others = Offer.objects.filter(listed=True, **pins).exclude(pk__in=barred)
+        if pins and barred.filter(**pins).exists() and not others.exists():
+            asked = run.task.account or "/".join(filter(None, [candidate.cloud, candidate.region]))
+            fix = "An admin can allow it with `skyfare clouds teams`."
+            raise Forbidden(f"The team {run.team} may not use {asked}. {fix}", code="not_your_machines")
 
 
 def _check_deadline(run: Run, advice: Advice) -> None:

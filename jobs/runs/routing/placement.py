@@ -45,8 +45,8 @@ def keep(run: Run, quote: Quote) -> None:
 
 
 def described(run: Run, attempt: Attempt) -> str:
-    price = f"{money(attempt.price_per_hour)}/hr{' (simulated)' * run.simulated}"
-    return f"{attempt.offer.instance_type} ({attempt.offer.market}) on {attempt.place} at {price}"
+    price = f"{money(attempt.price_per_hour)}/hr{' (internal)' * attempt.offer.owned}{' (simulated)' * run.simulated}"
+    return f"{attempt.offer.instance_type} ({attempt.offer.terms}) on {attempt.place} at {price}"
 
 
 def sentence(reason: str) -> str:

@@ -92,7 +92,7 @@ def reason_to_wait(run: Run, match: Match) -> str:
         if run.pk:
             wait(run, capped=True)
         return f"Waiting for its turn under team {run.team}'s cap of {cap} GPUs."
-    if not recovering and _others_go_first(run, _waiting_for_offer(match)):
+    if not (recovering or match.offer.owned) and _others_go_first(run, _waiting_for_offer(match)):
         if run.pk:
             wait(run, offers=[match.offer.pk])
         return f"Waiting for its turn: {match.offer} is scarce, and other runs are ahead."
@@ -141,7 +141,7 @@ def on_runs_ended(runs: Sequence[Run], **_: Any) -> None:
 def on_machines_gone(attempt: Attempt, **_: Any) -> None:
     """Ended or stopped, they leave room under caps and budgets. Where a cloud counts free machines, we ask again."""
     offer_room(attempt.run)
-    if attempt.offer.available is not None and attempt.offer.tickets.exists():
+    if attempt.offer.available is not None and not attempt.offer.owned and attempt.offer.tickets.exists():
         transaction.on_commit(lambda: poll.apply_async([attempt.offer.account_id], expires=60), robust=True)
 
 
@@ -178,15 +178,20 @@ def _held_by_others(run: Run) -> int:
     return sum(gpus for _, gpus in by_run)
 
 
+def is_first(run: Run, tickets: QuerySet[Ticket]) -> bool:
+    return _first(tickets, run) == run.pk
+
+
 def _others_go_first(run: Run, tickets: QuerySet[Ticket]) -> bool:
-    first = _first(tickets, _Place(run.pk, run.team_id, run.user_id, _priority(run), run.queued_at))
+    first = _first(tickets, run)
     if run.pk and first != run.pk:
         send("reconsider", "short", first)  # only a message: updating another run's row could deadlock
     return first != run.pk
 
 
-def _first(tickets: QuerySet[Ticket], own: _Place) -> int | None:
+def _first(tickets: QuerySet[Ticket], run: Run) -> int | None:
     """Only the oldest run of each user, team and priority can be first."""
+    own = _Place(run.pk, run.team_id, run.user_id, _priority(run), run.queued_at)
     oldest = tickets.order_by().values_list("run__team", "run__user", "priority").annotate(at=Min("run__queued_at"))
     places = [own, *(_Place(0, *row) for row in oldest)]
     first = in_turn(places)[0]

@@ -12,6 +12,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from jobs.models import Attempt, Phase, Run
+from jobs.runs.routing import pools
 from jobs.scheduling import wake_waiting
 from pricing import cooldowns
 from pricing.evidence import observe
@@ -21,6 +22,7 @@ from providers.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, Pr
 
 LONGEST_REST = timedelta(hours=1)
 UNEXPLAINED_SECONDS = 60
+FULL_POOL_SECONDS = 20  # the end of a run there reopens it sooner
 PATIENCE = timedelta(minutes=30)  # for a leaving machine: large ones take many minutes to shut down
 # A cloud may go on counting a machine for a little while after it has listed it as gone.
 LAG, SIMULATED_LAG = timedelta(minutes=2), timedelta(seconds=2)
@@ -38,6 +40,9 @@ def record(run: Run, attempt: Attempt, error: ProviderError) -> None:
         _close_quota(run, attempt, error)
     elif isinstance(error, NoQuota | BadCredentials):
         cooldowns.cool_down(offer, error.scope, error.cooldown_seconds, why)
+    elif isinstance(error, NoCapacity) and offer.owned:
+        cooldowns.cool_down(offer, "offer", min(error.cooldown_seconds, FULL_POOL_SECONDS), why, size=attempt.num_nodes)
+        pools.count_again(offer)
     elif isinstance(error, NoCapacity):
         cooldowns.cool_down(offer, "offer", error.cooldown_seconds, why, size=attempt.num_nodes)
         observe(offer, up=False)

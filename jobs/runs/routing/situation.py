@@ -13,7 +13,7 @@ from django.db.models import F, Max, QuerySet, Sum
 
 from jobs.models import Attempt, Checkpoint, EndReason, Execution, Folder, Kind, Phase, Run
 from jobs.runs import limits, step_times
-from jobs.runs.routing import queue, refusals
+from jobs.runs.routing import bursting, queue, refusals
 from pricing import router
 from pricing.offers import same_pool
 from pricing.quotes import Situation
@@ -46,8 +46,7 @@ def usual_restart(run: Run) -> timedelta:
 def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situation:
     """Works on a run that is not stored yet, too."""
     task = run.task
-    held = [each for each in attempts if each.number and each.end_reason != EndReason.PROBED]
-    held = [each for each in held if each.phase not in (Phase.STANDBY, Phase.PROBE)]
+    held = [each for each in attempts if each.number and not each.is_probe and each.phase != Phase.STANDBY]
     live = next((each for each in held if each.phase == Phase.LIVE), None)
     saves = list(_saves(run).order_by("-number")[:5]) if held else []
     reported = _reported(held)
@@ -56,13 +55,14 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
     duration = _duration(run, done, _share_done(reported, saves, live))
     between_saves = _between_saves(saves)
     restarts = [each.running_at - each.created_at for each in held[-3:] if each.running_at]
-    probes = [each for each in attempts if each.end_reason == EndReason.PROBED or each.phase == Phase.PROBE]
+    probes = [each for each in attempts if each.is_probe]
     job = router.Job(
         spot=wants_spot(run),
         duration=duration,
         deadline=deadline_of(run),
         restart=max([usual_restart(run), *restarts]),
         refusal=usual_restart(run) / 6,
+        handover=usual_restart(run) / 6,
         probe=_billed_time(probes[-1], now) if probes else LEAST_BILLED,
         at_risk=max(lost_work, between_saves or min(SAVE_EVERY, duration / 10 if duration else SAVE_EVERY)),
         time_limit=limits.time_left(run, attempts, now),
@@ -80,7 +80,7 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
         spent=limits.spent(attempts),
         spent_on_probes=sum((_probe_cost(each, now) for each in probes), Decimal(0)),
         waiting_since=run.seeking_since,
-        reclaims=len(reclaimed),
+        reclaims=sum(not each.offer.owned for each in reclaimed),
         reclaimed_from=same_pool(lost.offer) if lost and not home else frozenset(),
         running_on=live.offer_id if live else None,
         reserved=bool(live and live.reserved),
@@ -96,7 +96,8 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
     crowding = replicas_by_zone(run.replica.service_id, run.replica.version) if is_replica else {}
     resting = refusals.resting(run, attempts, now)
     leaving = refusals.leaving if refusals.waits_for_room(run, now) else None
-    return Situation(job, policy, progress, data, home, taken, cap, crowding, resting, leaving, speeds)
+    situation = Situation(job, policy, progress, data, home, taken, cap, crowding, resting, leaving, speeds)
+    return bursting.with_owned_machines(situation, run, held, now)
 
 
 def _billed_time(probe: Attempt, now: datetime) -> timedelta:
