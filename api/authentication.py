@@ -15,6 +15,7 @@ from accounts.models import User
 from accounts.tokens import BAD_TOKEN, bearer, replace_if_local_login, user_for_token
 from jobs import pulses
 from jobs.nodes.streams import guard
+from operations import lanes
 from operations.long_polls import GRANT
 from skyfare.errors import Forbidden
 
@@ -27,7 +28,12 @@ def bearer_middleware(get_response: View) -> View:
         if secret.startswith("skyfare_") and (user := user_for_token(secret)):
             request.user = user
             request.META["skyfare.token_user"] = user
-        return get_response(request)
+        response = get_response(request)
+        # Only where that takes no query: the user has been looked up already.
+        known = "skyfare.token_user" in request.META or (request.session.accessed and response.status_code < 500)
+        if known and "asgi.scope" in request.META and request.user.is_authenticated:
+            request.META["asgi.scope"][lanes.USER] = request.user.pk
+        return response
 
     return middleware
 

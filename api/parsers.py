@@ -6,7 +6,8 @@ from typing import IO, Any
 
 from rest_framework.parsers import BaseParser
 
-from skyfare.errors import BadInput, TooLarge
+from core.validation import require_few_values
+from skyfare.errors import BadInput
 
 MAX_DEPTH = 40
 MAX_VALUES = 1_000_000  # room for the file list of the largest upload
@@ -17,9 +18,7 @@ class BoundedJson(BaseParser):
 
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
         body = stream.read()  # whose length web.middleware has checked
-        # Counted before parsing, because three bytes of JSON can take a hundred in memory.
-        if sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
-            raise TooLarge(f"A request may hold {MAX_VALUES:,} commas and brackets at most. Send less.")
+        require_few_values(body, MAX_VALUES)
         try:
             value = json.loads(text := body.decode(json.detect_encoding(body)), parse_constant=_no_constant)
             _check_depth(value)

@@ -10,6 +10,8 @@ from celery import Celery, signals
 from django.conf import settings
 from django.db import close_old_connections
 
+from core import disk
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
 
 # Celery's own Django fix-up would reconnect to the database for every task.
@@ -38,6 +40,11 @@ app.autodiscover_tasks([name for name in settings.INSTALLED_APPS if "." not in n
 def _drop_broken_connections(task: Any, **_: Any) -> None:
     if not task.request.is_eager:
         close_old_connections()
+
+
+@signals.task_failure.connect
+def _notice_a_full_database(exception: BaseException, **_: Any) -> None:
+    disk.note_if_database_is_full(exception)
 
 
 @signals.setup_logging.connect

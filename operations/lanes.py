@@ -3,7 +3,7 @@
 A node's notice, its orders and its saves each have a lane too, so that none of them queues behind the calls that
 replace other nodes.
 
-Within a lane one caller never holds every thread, and floods of log have a lane of their own.
+Within a lane one user never holds every thread, however many tokens they have. Floods of log have their own lane.
 
 A lane whose queue is full answers 503 before it reads the request, so a rejected request has had no effect.
 """
@@ -25,6 +25,7 @@ from django.conf import settings
 from django.db import connection
 from django.http import parse_cookie
 
+from accounts.tokens import digest
 from operations import meters, pools
 from operations.long_polls import App, Receive, Send, watcher
 from skyfare.errors import Unavailable
@@ -37,6 +38,8 @@ SAVES = ("/store/checkpoints/", "/store/outputs/", "/store/parts/")
 STATUS = re.compile(r"/api/v1/runs/([^/]+/)?")
 SHORT_BYTES = 2**16
 DRAIN_SECONDS = 30
+USER = "skyfare.user"  # in the scope, once the request's token or session has been checked
+MOST_OWNERS = 10_000
 BUSY = json.dumps(Unavailable("The server is too busy. Ask again shortly.", code="overloaded").as_json()).encode()
 
 
@@ -57,13 +60,32 @@ def _lane_for(scope: Any) -> str:
     return "flood" if lane == "agent" and scope["path"].endswith("/log") and not _is_short(scope) else lane
 
 
-def _caller(scope: Any) -> str:
-    """Who is asking, as far as can be told with no query. Nodes and signed URLs are nobody's."""
-    if scope["path"].startswith(("/agent/", "/store/")):
-        return ""
-    headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
-    session = parse_cookie(headers.get(b"cookie", "")).get(settings.SESSION_COOKIE_NAME)
-    return headers.get(b"authorization") or session or (scope.get("client") or [""])[0]
+class _Callers:
+    """Who is asking, as far as can be told with no query. A token or session is known for its user's once it has had
+    one answer. Nodes and signed URLs are nobody's."""
+
+    def __init__(self) -> None:
+        self._owners: dict[str, str] = {}
+
+    def of(self, scope: Any) -> str:
+        if scope["path"].startswith(("/agent/", "/store/")):
+            return ""
+        credential = self._credential(scope)
+        return self._owners.get(credential, credential) or (scope.get("client") or [""])[0]
+
+    def learn(self, scope: Any) -> None:
+        if USER in scope and (credential := self._credential(scope)):
+            self._owners.pop(credential, None)  # so that those which were used longest ago come first
+            self._owners[credential] = f"user {scope[USER]}"
+            if len(self._owners) > MOST_OWNERS:
+                del self._owners[next(iter(self._owners))]
+
+    @staticmethod
+    def _credential(scope: Any) -> str:
+        headers = dict(scope["headers"])
+        token, cookies = (headers.get(name, b"").decode("latin-1") for name in (b"authorization", b"cookie"))
+        secret = token or parse_cookie(cookies).get(settings.SESSION_COOKIE_NAME)
+        return digest(secret) if secret else ""
 
 
 class _Shares:
@@ -147,15 +169,16 @@ def in_lanes(django: Any) -> App:
     threads = {lane: pools.count(f"{lane}_threads", count) for lane, count in (THREADS | NODE_THREADS).items()}
     apps = {lane: _lane(django, count) for lane, count in threads.items()}
     inside, most = dict.fromkeys(apps, 0), pools.count("lane_requests", 1000)
-    shares = {lane: _Shares(count) for lane, count in threads.items()}
+    shares, callers = {lane: _Shares(count) for lane, count in threads.items()}, _Callers()
 
     async def answer(scope: Any, receive: Receive, send: Send) -> None:
-        lane, caller, body, began = _lane_for(scope), _caller(scope), _Body(scope, receive), time.monotonic()
+        lane, caller, body, began = _lane_for(scope), callers.of(scope), _Body(scope, receive), time.monotonic()
 
         async def timed(message: Any) -> None:
             if message.get("status") == 413:
                 await body.drain()
             if "status" in message:
+                callers.learn(scope)
                 meters.REQUESTS.labels(lane, message["status"]).observe(time.monotonic() - began)
             await send(message)
 
@@ -170,7 +193,9 @@ def in_lanes(django: Any) -> App:
             watcher.backlogs.setdefault(lane, began)
         try:
             async with shares[lane].turn(caller):
-                await apps[lane](scope, body.receive, timed)
+                owner = callers.of(scope)  # which may have been learnt while it waited
+                async with shares[lane].turn(owner if owner != caller else ""):
+                    await apps[lane](scope, body.receive, timed)
         finally:
             inside[lane] -= 1
             if inside[lane] <= threads[lane]:

@@ -40,6 +40,8 @@ def why_nodes_are_unserved() -> str:
     """Empty if a new machine could call home and be served. Otherwise it would only cost money."""
     if disk.is_full():
         return "the server's disk is full"
+    if disk.database_is_full():
+        return "the disk of the server's database is full"
     heard_at = pulses.last_at(pulses.WEB)
     if not heard_at or heard_at < timezone.now() - MINUTE:
         return "no web process of the server is up for it to call"

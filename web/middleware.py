@@ -14,6 +14,7 @@ from django.urls import is_valid_path, resolve, reverse
 from django.utils.deprecation import MiddlewareMixin
 from django_htmx.http import HttpResponseClientRedirect
 
+from core import disk
 from skyfare.errors import BadInput, Unavailable
 
 # Plotly and the API's browser set styles on their elements. No script may be inline.
@@ -48,6 +49,8 @@ class Guards(MiddlewareMixin):
 
 
 def _outage(error: Exception) -> HttpResponse | None:
+    if disk.note_if_database_is_full(error):
+        return JsonResponse(Unavailable(disk.DATABASE_WARNING, code="disk_full").as_json(), status=503)
     full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     if not (full or isinstance(error, OperationalError)):
         return None

@@ -12,6 +12,8 @@ from skyfare.errors import Refused
 
 
 def require_disk() -> None:
+    if disk.database_is_full():
+        raise Refused(disk.DATABASE_WARNING, code="disk_full")
     free = disk.free()
     if free < max(settings.MIN_FREE_MB * 2**20, disk.FULL_BYTES):
         raise Refused(

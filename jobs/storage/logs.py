@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Max, QuerySet, Sum
 
-from core import sql
+from core import disk, sql
 from jobs import pulses
 from jobs.models import Command, Execution, Kind, LogChunk, Phase, Run, Stage
 from providers import stores
@@ -23,9 +23,13 @@ SEGMENT_BYTES = 2**20
 PAGE_BYTES = 2**20
 BULK_BYTES = 2**16  # a piece of this size goes straight to the store
 KEPT_SHARE = 0.45  # of the limit at each end, so that a log is not cut again with every piece
+SHORTEST_CUT = 200  # bytes: more than the line that takes its place
+LAST_WORDS_BYTES = 2**14  # of a job that has ended, which even a full disk takes
+SPARE_BYTES = 8 * 2**20  # of a full disk's reserve, for longer last words
 NEW_CHUNK = """INSERT INTO jobs_logchunk (command_id, "end", size, data, store, key)
     SELECT id, log_size, %s, %s, %s, %s FROM jobs_command WHERE id = %s"""
 SIZE = "SELECT log_size, ended_at FROM jobs_command WHERE id = %s"
+WRITTEN = "SELECT sum(log_size) FROM jobs_command WHERE run_id = (SELECT run_id FROM jobs_command WHERE id = %s)"
 FOLLOWING = """command_id = %s AND "end" > %s
     AND "end" < (SELECT min("end") FROM jobs_logchunk WHERE command_id = %s AND "end" > %s) + %s
     ORDER BY "end" LIMIT 2000"""
@@ -94,41 +98,61 @@ def stow(execution: Execution, offset: int, data: bytes) -> Stowed | None:
     return Stowed(store.name, key)
 
 
+def room_for_last_words() -> int:
+    """How much of a finished job's output the database takes while the disk is full. Each leaves most to the next."""
+    held = LogChunk.objects.filter(key="", size__gt=LAST_WORDS_BYTES).aggregate(size=Sum("size"))["size"] or 0
+    return max(LAST_WORDS_BYTES, (SPARE_BYTES - held) // 4)
+
+
 def receive(execution: Execution, offset: int, data: bytes, stowed: Stowed | None = None) -> int:
     """Stores the new part of a node's output, and returns the offset that the node continues from."""
     if execution.log_offset < offset + len(data):
-        if offset > execution.log_offset:  # the database was restored from a backup, or the disk was full
-            _append(execution.command_id, f"[skyfare] {offset - execution.log_offset} bytes are missing.\n".encode())
+        if (missing := offset - execution.log_offset) > 0:  # or else the database was restored from a backup
+            why = ", because the server's disk was full" if disk.is_full() else ""
+            remark_on(execution.command_id, f"{missing} bytes are missing{why}.")
         known = max(0, execution.log_offset - offset)
         _append(execution.command_id, data[known:], None if known else stowed)
         execution.log_offset = offset + len(data)
         sql.save(execution, "log_offset")
-        if settings.LOG_MB and offset // SEGMENT_BYTES != execution.log_offset // SEGMENT_BYTES:
+        if settings.LOG_MB and (not offset or offset // SEGMENT_BYTES != execution.log_offset // SEGMENT_BYTES):
             _keep_within_limit(execution.command_id)
     return execution.log_offset
 
 
 def _keep_within_limit(command_id: int) -> None:
-    """The logs of a cluster's jobs share the limit, and the longest gives way."""
+    """The logs of a cluster's jobs share the limit. The longest gives way, and where all are short the oldest do."""
     limit, theirs = settings.LOG_MB * 1e6, Command.objects.filter(run__commands=command_id)
-    if sum(theirs.values_list("log_size", flat=True)) <= limit:
+    if sql.execute(WRITTEN, command_id)[0][0] <= limit:
         return
     kept = dict(LogChunk.objects.filter(command__in=theirs).values_list("command").annotate(Sum("size")))
-    if (excess := sum(kept.values()) - limit) > 0:
-        longest = max(kept, key=kept.__getitem__)
-        _cut_middle(longest, KEPT_SHARE * max(kept[longest] - excess, limit / len(kept)))
+    if (excess := sum(kept.values()) - limit) <= 0:
+        return
+    longest = max(kept, key=kept.__getitem__)
+    if (excess := excess - _cut_middle(longest, KEPT_SHARE * max(kept[longest] - excess, limit / len(kept)))) <= 0:
+        return
+    excess += (1 - 2 * KEPT_SHARE) * limit  # so that this is not done again for every job
+    ended = theirs.exclude(ended_at=None).exclude(pk=command_id).order_by("number")
+    for pk, size in ended.values_list("pk", "log_size"):
+        if excess > 0 and kept.get(pk, 0) > SHORTEST_CUT:
+            excess -= _leave_out(pk, 0, size, "a cluster's oldest jobs lose theirs")
 
 
-def _cut_middle(command_id: int, each_end: float) -> None:
-    chunks = LogChunk.objects.filter(command=command_id)
-    ends = list(chunks.order_by("end").values_list("end", flat=True))
+def _cut_middle(command_id: int, each_end: float) -> int:
+    ends = list(LogChunk.objects.filter(command=command_id).order_by("end").values_list("end", flat=True))
     head = max((end for end in ends if end <= each_end), default=ends[0])
     tail = next((end for end in ends[:-1] if end >= ends[-1] - each_end), max(ends[-2:-1], default=0))
-    why = f"A run keeps {size_text(settings.LOG_MB * 1e6)} of log: its beginning and its end."
-    remark = f"\n[skyfare] {size_text(tail - head)} of output are left out here. {why}\n".encode()
-    if tail - head > len(remark):
-        remove(chunks.filter(end__gt=head, end__lte=tail))
-        LogChunk.objects.create(command_id=command_id, end=tail, size=len(remark), data=remark)
+    return _leave_out(command_id, head, tail, "its beginning and its end") if tail - head > SHORTEST_CUT else 0
+
+
+def _leave_out(command_id: int, start: int, end: int, which: str) -> int:
+    """Returns the bytes that this frees."""
+    why = f"A run keeps {size_text(settings.LOG_MB * 1e6)} of log: {which}."
+    remark = b"\n" * bool(start) + f"[skyfare] {size_text(end - start)} of output are left out here. {why}\n".encode()
+    chunks = LogChunk.objects.filter(command=command_id, end__gt=start, end__lte=end)
+    freed = sum(chunks.values_list("size", flat=True)) - len(remark)
+    remove(chunks)
+    LogChunk.objects.create(command_id=command_id, end=end, size=len(remark), data=remark)
+    return freed
 
 
 def remove(chunks: QuerySet[LogChunk]) -> None:

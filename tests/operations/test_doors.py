@@ -7,6 +7,8 @@ import urllib.request
 
 import pytest
 
+from accounts.models import User
+from accounts.tokens import create_token
 from operations import lanes
 from skyfare.errors import BadInput, TooLarge
 from skyfare.spec import Task
@@ -92,3 +94,39 @@ def test_a_flood_that_fills_its_lane_keeps_nobody_else_waiting(monkeypatch, path
         assert await queue == [200] * 20
 
     asyncio.run(flood())
+
+
+def test_a_flood_through_many_tokens_gets_one_users_share():
+    over, tokens = threading.Event(), [b"flooder %d" % number for number in range(4)]
+
+    def views(environ, begin):
+        user = environ["asgi.scope"][lanes.USER] = environ["HTTP_AUTHORIZATION"].split()[0]
+        if user == "flooder":
+            over.wait()
+        begin("200 OK", [])
+        yield b""
+
+    async def flood():
+        app = lanes.in_lanes(views)
+        over.set()
+        await asyncio.gather(*(ask(app, "/api/v1/runs/", token) for token in tokens))
+        over.clear()
+        queue = asyncio.gather(*(ask(app, "/api/v1/runs/", token) for token in tokens * 5))
+        await asyncio.sleep(0)
+        try:
+            assert await asyncio.wait_for(ask(app, "/api/v1/runs/", b"another"), 60) == 200
+        finally:
+            over.set()
+        assert await queue == [200] * 20
+
+    asyncio.run(flood())
+
+
+def test_the_lanes_are_told_whose_a_token_or_a_session_is(db, client):
+    user, by_token, by_session, by_nobody = User.objects.create(username="ada"), {}, {}, {}
+    client.get("/runs/", **{"asgi.scope": by_nobody})
+    token = create_token(user, "laptop")
+    client.get("/api/v1/runs/", headers={"Authorization": f"Bearer {token}"}, **{"asgi.scope": by_token})
+    client.force_login(user)
+    client.get("/runs/", **{"asgi.scope": by_session})
+    assert by_token == by_session == {lanes.USER: user.pk} and by_nobody == {}

@@ -6,6 +6,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from accounts.models import User
@@ -21,6 +22,9 @@ from tests.end_to_end.test_rules import assert_whole, until_file
 from tests.jobs.runs.routing.conftest import world  # noqa: F401
 from tests.needs import small_disk
 from tests.services import eventually
+
+NO_ROOM = """CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+    CREATE TRIGGER no_room BEFORE INSERT ON jobs_run EXECUTE FUNCTION no_room()"""
 
 
 def fill(file):
@@ -120,3 +124,31 @@ def test_a_stopped_cluster_is_not_started_on_a_full_disk(world, monkeypatch):  #
     monkeypatch.setattr(disk, "free", lambda: 0)
     with pytest.raises(Refused, match="nearly full"):
         clusters.start(cluster.user, cluster)
+
+
+@pytest.mark.postgres
+def test_a_full_postgresql_is_reported_buys_nothing_and_is_got_over(world, client, settings, monkeypatch):  # noqa: F811
+    def submit():
+        reply = client.post("/api/v1/runs/", {"task": run.document, "sandbox": True}, "application/json")
+        return reply.status_code, reply.json()["error"]["message"]
+
+    monkeypatch.setattr("jobs.reconciler.machines.launches.launch_obstacles", [status.why_nodes_are_unserved])
+    (settings.HOME / "queues").mkdir(parents=True, exist_ok=True)
+    pulses.bump(pulses.WEB)
+    attempt = (run := world.submit()).attempts.get()
+    client.force_login(run.user)
+    with connection.cursor() as cursor:
+        cursor.execute(NO_ROOM)
+        try:
+            assert submit() == (503, disk.DATABASE_WARNING)
+        finally:
+            cursor.execute("DROP FUNCTION no_room CASCADE")
+    assert submit() == (409, disk.DATABASE_WARNING)
+    assert client.get("/healthz").json()["disk"] == "database full"
+    assert "database is full" in client.get("/runs/").text
+    call_cloud(attempt.pk)
+    assert run.attempts.get().launch == LaunchState.NEW
+
+    monkeypatch.setattr(disk, "DATABASE_FULL_SECONDS", 0)
+    call_cloud(attempt.pk)
+    assert run.attempts.get().launch == LaunchState.GRANTED and world.submit()

@@ -79,7 +79,7 @@ class Checkpointer(FolderSync):
             # An open log is no reason for a checkpoint. It goes along with the next change.
             if new_step or without(view, open_paths) != without(self._saved, open_paths):
                 if not facts["hooked"]:
-                    self._require_disk_space()
+                    view = self._without_doubtful(view)
                 # A script with no hook may pause between the files of one save.
                 settle = TICK_SECONDS if still or facts["hooked"] or self._misses >= 3 else settling.GAP_SECONDS
                 changes = self._commit(view, listing, listed_at + settle, facts["step"], still)

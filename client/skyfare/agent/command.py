@@ -22,6 +22,7 @@ from skyfare.agent.machine import Machine
 from skyfare.agent.output import Output
 from skyfare.agent.shell import Script
 from skyfare.errors import BadInput, Refused, SkyfareError
+from skyfare.meter import size_text
 
 ASSIGNED, PREPARING, READY, RUNNING, EXITED = range(5)
 SEND_SECONDS = 0.2
@@ -31,6 +32,7 @@ SAVE_SECONDS = 30
 MOST_FAILED_LINES = 10
 LAST_WORDS_BYTES = 2**14  # which a server with a full disk still takes
 REFUSED_SECONDS = 2
+ROOM_SECONDS = 60  # that a finished job's output waits for room on that disk, before the oldest of it is dropped
 
 
 class Ended(Exception):
@@ -51,6 +53,7 @@ class Command(threading.Thread):
         self._stage = PREPARING
         self._job: subprocess.Popen[bytes] | None = None
         self._done = threading.Event()
+        self._dropped = 0  # bytes of output that the server had no room for
         self.cancelled = False
         self._keeper, self._lasting = Keeper(machine, self.path), lasting
 
@@ -166,6 +169,8 @@ class Command(threading.Thread):
         # One that catches its notice may well save and then exit with SIGTERM's status.
         if 128 < status <= 128 + signal.SIGRTMAX and not (noticed and status == 128 + signal.SIGTERM):
             keeper.writers.record_kill()
+        if self.brief["on_cluster"]:
+            self._lasting.record_end(f"job-{self.number}", succeeded=status == 0 and not noticed)
         if unsaved:
             problem = keeper.hand_in(succeeded=status == 0)
             if problem and status == 0 and not noticed:
@@ -237,20 +242,27 @@ class Command(threading.Thread):
                     offset, pause = self._send_output(offset, data, last)
                     log_at = time.monotonic() + pause
                 elif last:
-                    return
+                    break
                 if len(data) < 2**16:
                     self._done.wait(SEND_SECONDS)
+            if self._dropped:
+                lost = f"{size_text(self._dropped)} of the output of node {self.machine.rank}"
+                self.machine.link.remark(f"The server's disk was full when the job ended, so {lost} is missing.")
 
     def _send_output(self, offset: int, data: bytes, last: bool) -> tuple[int, float]:
         """Returns the next offset, and the pause that the server asks for."""
+        left = self.output.end - offset if last else None
         try:
-            reply = self.machine.link.post_bytes(f"{self.path}/log", data, offset=offset, last=int(last))
-        except Refused:  # its disk is full. Output waits here, but a machine is not kept for a finished job's
-            if last and self.output.end - offset > LAST_WORDS_BYTES:
-                return self.output.end - LAST_WORDS_BYTES, 0
-            if last:
-                return offset + len(data), 0
-            self._done.wait(REFUSED_SECONDS)
+            reply = self.machine.link.post_bytes(f"{self.path}/log", data, offset=offset, last=int(last), left=left)
+        except Refused:  # its disk is full. Output waits here, but a machine is not kept long for a finished job's
+            if left is None:
+                self._done.wait(REFUSED_SECONDS)
+            elif self._on_notice() or time.monotonic() > (self.ended_at or 0) + ROOM_SECONDS:
+                dropped = left - max(left * 3 // 4, LAST_WORDS_BYTES) if left > LAST_WORDS_BYTES else left
+                self._dropped += dropped
+                return offset + dropped, 0
+            else:
+                time.sleep(REFUSED_SECONDS)
             return offset, 0
         return offset + len(data), json.loads(reply).get("again_in", 0)
 

@@ -27,6 +27,7 @@ PROGRESS_SECONDS = 30  # between a long save's lines, which share the job's log
 TICK_SECONDS = 0.02  # outlasts a tick of the disk's clock, so that a later write shows in a file's time
 _sequence = itertools.count(int(time.time()) % 2**30)  # so that it goes on rising if the agent starts again
 Say = Callable[[str], None]
+Wrote = Callable[[str, "trees.Mark | None"], bool]  # whether a job made the path so, or with no mark deleted it
 
 
 class FolderSync:
@@ -39,6 +40,7 @@ class FolderSync:
         self.machine, self.writers, self.folder = machine, writers, folder
         self.problem = ""  # why the folder is not committed
         self.succeeded = False  # the job has, so it has finished its files, even on a full disk
+        self.finished: list[Wrote] = []  # the same for a cluster: one for each of its jobs that has succeeded
         self.say: Say = lambda _: None  # to the log of the job
         self._uploader = Uploader(machine.link, machine.rank, self.name)
         self._start: Listing = {}  # the folder once it was restored
@@ -106,10 +108,15 @@ class FolderSync:
             if self._delivered and self.machine.deadline is None:
                 self._uploader.stock(len(self._uploader.keys))
 
-    def _require_disk_space(self) -> None:
-        """Files that were written on a full disk may have been cut short."""
-        if not self.succeeded and shutil.disk_usage(self.folder).free < FULL_BYTES:
+    def _without_doubtful(self, view: Listing) -> Listing:
+        """Files that were written on a full disk may have been cut short. Raises if no others have changed."""
+        if self.succeeded or shutil.disk_usage(self.folder).free >= FULL_BYTES:
+            return view
+        changed = self._unsaved(view).keys() | (self._saved.keys() - view.keys())
+        doubtful = {path for path in changed if not any(wrote(path, view.get(path)) for wrote in self.finished)}
+        if doubtful == changed:
             raise OSError(f"The disk of node {self.machine.rank} is full. Raise `resources.disk_size`.")
+        return self._holding_back(view, doubtful)
 
     def _unsaved(self, listing: Listing) -> Listing:
         return {path: mark for path, mark in listing.items() if mark != self._saved.get(path)}

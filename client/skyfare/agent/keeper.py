@@ -10,7 +10,7 @@ from typing import Any
 
 from skyfare.agent import files, scratch, settling
 from skyfare.agent.checkpoints import Checkpointer
-from skyfare.agent.folder_sync import Say
+from skyfare.agent.folder_sync import TICK_SECONDS, Say
 from skyfare.agent.machine import DATASET, Machine
 from skyfare.agent.mounts import Mount
 from skyfare.agent.selection import Selection
@@ -119,6 +119,8 @@ class LastingKeeper(Keeper):
         super().__init__(machine, "")
         self._preparing = threading.Lock()
         self._forever = threading.Event()
+        self._exits: list[threading.Event] = []  # one for each job
+        self._alone_since = 0.0  # when a job last began or ended
 
     def prepare(self, route: str, mounts: list[dict[str, Any]], say: Say) -> None:
         with self._preparing:
@@ -144,12 +146,25 @@ class LastingKeeper(Keeper):
                 selection.mounted = self._workdir.selection.mounted | self._mounted(brief)
                 self._workdir.selection = selection
             self._speak_through(say)
+            self._alone_since = time.time() - TICK_SECONDS
 
     def restored_paths(self) -> set[str]:
         return self._workdir.restored if self._workdir else set()
 
     def watch(self, leader: int, until: threading.Event) -> None:
-        """It is always watching."""
+        """It is always watching, and only keeps count of the jobs."""
+        self._exits.append(until)
+
+    def record_end(self, checkpoints: str, succeeded: bool) -> None:
+        """What a job that succeeded wrote is whole, even on a full disk. Another job's files may not be, so of the
+        workdir that is only what was written while it ran alone."""
+        first, last = self._alone_since, time.time()
+        self._alone_since = last
+        if not succeeded:
+            return
+        self.checkpointer.finished.append(lambda path, _: path.partition("/")[0] == checkpoints)
+        if self._workdir and all(each.is_set() for each in self._exits):
+            self._workdir.finished.append(lambda _, mark: mark is not None and first <= mark.mtime_ns / 1e9 <= last)
 
     def hand_in(self, succeeded: bool) -> str:
         """Other jobs may still be writing, so this is a short try, and the saving goes on after it."""

@@ -157,7 +157,7 @@ class Workdir(FolderSync):
         return self._holding_back(listing, held | deleted)
 
     def _commit(self, view: Listing, listing: Listing, still: bool) -> tuple[dict[str, Any], set[str]]:
-        self._require_disk_space()
+        view = self._without_doubtful(view)
         with self._snapshot(view, listing) as snapshot:
             if not still:
                 self.writers.require_alive()

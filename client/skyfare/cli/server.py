@@ -15,6 +15,7 @@ STATES = {
     "low": "Skyfare is serving at {url}, and the disk under {home} is running low.",
     "nearly full": "Skyfare at {url} refuses new work, because the disk under {home} is nearly full. Make room on it.",
     "full": "Skyfare at {url} can only cancel and terminate, because the disk under {home} is full. Make room on it.",
+    "database full": "Skyfare at {url} refuses new work, because the disk of its database is full. Make room on it.",
 }
 
 

@@ -12,8 +12,10 @@ from pydantic import ValidationError
 
 from accounts.tokens import bearer, digest
 from core import sql
+from core.validation import require_few_values
 from jobs.locks import locked
 from jobs.models import Attempt, Execution, Node, Phase, Run
+from jobs.storage.checkpoints.parts import MAX_VALUES
 from skyfare.errors import BadInput, NotFound, NotSignedIn, Refused, SkyfareError
 
 View = Callable[..., Any]
@@ -38,7 +40,9 @@ def endpoint(method: str) -> Callable[[View], View]:
         @open_endpoint(method)
         @functools.wraps(view)
         def signed_in(request: HttpRequest, **parts: int) -> Any:
-            return view(request, caller(digest(bearer(request))), **parts)
+            attempt = caller(digest(bearer(request)))
+            require_few_values(request.body, MAX_VALUES)
+            return view(request, attempt, **parts)
 
         return signed_in
 

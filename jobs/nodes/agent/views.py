@@ -28,7 +28,6 @@ from jobs.storage.history import note
 from skyfare.errors import BadInput, NotFound, Refused
 
 LARGEST_LOG_CHUNK = 2**20
-LAST_WORDS_BYTES = 2**14  # of a job that has ended, which even a full disk takes
 PREPARING = """SELECT execution.id FROM jobs_execution execution JOIN jobs_node node ON node.id = execution.node_id
     WHERE node.attempt_id = %s AND execution.command_id = %s AND execution.stage < %s LIMIT 2"""
 
@@ -119,12 +118,19 @@ def log(request: HttpRequest, attempt: Attempt, rank: int, number: int) -> dict[
     if len(request.body) > LARGEST_LOG_CHUNK:
         raise BadInput(f"Send at most {LARGEST_LOG_CHUNK} bytes of log at a time.")
     offset, data = whole_number(request, "offset"), request.body
-    if disk.is_full() and not (request.GET.get("last") == "1" and len(data) <= LAST_WORDS_BYTES):
-        raise Refused("The server's disk is full. Keep the output for now.", code="disk_full")
     stowed = logs.stow(execution_of(attempt, rank, number), offset, data) if len(data) >= logs.BULK_BYTES else None
+    if not stowed and disk.is_full() and not _has_room_for_last_words(request):
+        raise Refused("The server's disk is full. Keep the output for now.", code="disk_full")
     with locked(attempt.run_id):
         offset = logs.receive(execution_of(attempt, rank, number), offset, data, stowed)
     return {"offset": offset, "again_in": log_seconds()}
+
+
+def _has_room_for_last_words(request: HttpRequest) -> bool:
+    """`left` is all that a finished job has yet to send. An agent that does not say could send any amount."""
+    if "left" in request.GET:
+        return max(whole_number(request, "left"), len(request.body)) <= logs.room_for_last_words()
+    return request.GET.get("last") == "1" and len(request.body) <= logs.LAST_WORDS_BYTES
 
 
 @endpoint("POST")

@@ -9,6 +9,8 @@ from jobs.models import Folder
 from jobs.storage.uploads import Entry, SafePath, Sha
 from skyfare.trees import CHUNK_BYTES
 
+MAX_VALUES = 1_500_000  # in what a node sends. A list of files has fewer in the 32 MB that a request may take
+
 
 class KeptEntry(Entry):
     pack: Sha | None = None
@@ -27,8 +29,8 @@ class Part(BaseModel):
     final: bool = False
     logs_only: bool = False
     age: float = Field(0, ge=0, le=10**8)  # seconds since the folder was like this
-    files: list[KeptEntry]
-    deleted: list[SafePath]
+    files: list[KeptEntry] = Field(fail_fast=True)  # or each bad one would be described
+    deleted: list[SafePath] = Field(fail_fast=True)
     chunks: dict[Sha, Line]
 
     def changes(self) -> dict[str, Any]:

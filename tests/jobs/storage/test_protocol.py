@@ -16,15 +16,17 @@ from accounts.models import Installation
 from bench.checkpoints import rig
 from bench.kit.services import free_port
 from jobs.models import SaveState
+from jobs.storage import workdirs
 from jobs.storage.checkpoints import manifests, pruning
 from providers import buckets, stores
 from skyfare import meter, objects, trees
 from skyfare.agent.checkpoints import Checkpointer
-from skyfare.agent.keeper import Keeper
+from skyfare.agent.keeper import Keeper, LastingKeeper
 from skyfare.agent.link import Link, Superseded
 from skyfare.agent.machine import Machine
 from skyfare.agent.writers import Writers
 from skyfare.errors import BadInput, Unavailable
+from skyfare.spec import Task
 from tests.needs import small_disk
 from tests.providers.buckets.servers import REGIONS
 from tests.services import eventually
@@ -302,6 +304,38 @@ def test_a_job_that_has_finished_hands_in_its_checkpoint_from_a_disk_with_no_roo
         subprocess.run(["mount", "-o", f"remount,nr_inodes={used}", root], check=True)  # nor for a folder or a link
         assert keeper.hand_in(succeeded=True) == ""
     assert held(start()) == results
+
+
+def test_a_clusters_job_hands_in_its_own_results_from_a_full_disk_and_no_other_jobs(views, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("skyfare.agent.keeper._in_background", Mock())
+    monkeypatch.setattr("skyfare.agent.folder_sync.FULL_BYTES", 2**60)
+    monkeypatch.setattr("skyfare.agent.keeper.settling.CHURN_SECONDS", 0.5)
+    machine = Machine(tmp_path / "agent", "sandbox", Link(views, rig.new_attempt(run)))
+    machine.home, machine.workdir = tmp_path, tmp_path / "work"
+    machine.workdir.mkdir()
+    keeper = LastingKeeper(machine)
+    brief = {"keep": workdirs.orders(run, Task()), "mounts": [], "upload": None, "git": None}
+
+    def begin(job):
+        keeper.prepare("", [], print)
+        keeper.restore_workdir(brief | {"rerun": False, "sets_keep": False}, print)
+        keeper.watch(os.getpid(), exited := threading.Event())
+        (machine.checkpoint_dir / job).mkdir()
+        for file in (machine.checkpoint_dir / job / "weights", machine.workdir / f"{job}.txt"):
+            file.write_text(job)
+        return exited
+
+    def end(job, exited, succeeded):
+        exited.set()
+        keeper.record_end(job, succeeded)
+        keeper.hand_in(succeeded)
+        return {entry["path"] for each in run.checkpoints.all() for entry in manifests.read(each)["files"]}
+
+    assert end("job-1", begin("job-1"), succeeded=False) == set()
+    assert end("job-2", begin("job-2"), succeeded=True) == {"job-2/weights", "job-2.txt"}
+    begin("job-3")
+    assert end("job-4", begin("job-4"), succeeded=True) == {"job-2/weights", "job-2.txt", "job-4/weights"}
+    assert "The disk of node 0 is full" in history(run)
 
 
 def test_a_long_save_says_how_far_it_is(start, monkeypatch):
