@@ -21,7 +21,7 @@ class NotificationJson(serializers.Serializer):
     events = serializers.ListField(
         child=serializers.ChoiceField(Topic.choices),
         allow_empty=False,
-        default=[Topic.ENDED.value, Topic.WAITING.value],
+        default=[Topic.ENDED.value, Topic.EXPERIMENT.value, Topic.WAITING.value],
     )
     wait_minutes = serializers.IntegerField(min_value=1, max_value=10**4, default=30)
 

@@ -33,6 +33,7 @@ version_1 = [
     path("runs/<str:name>/ssh/<int:rank>/", clusters.ssh),
     path("runs/<str:name>/bill/", costs.run_bill),
     path("runs/<str:name>/labels/", costs.relabel_run),
+    path("experiments/", experiments.experiment_list),
     path("experiments/<path:name>/progress/", experiments.experiment_progress),
     path("experiments/<path:name>/cancel/", experiments.cancel),
     path("experiments/<path:name>/", experiments.experiment),

@@ -9,6 +9,7 @@ from core.fields import SealedField
 
 class Topic(models.TextChoices):
     ENDED = "run.ended", "A run ends"
+    EXPERIMENT = "experiment.ended", "All of an experiment or a sweep has ended"
     WAITING = "run.waiting_long", "A run has waited long"
     ATTENTION = "run.needs_attention", "A run needs attention"
     CHANGED = "run.state_changed", "Any change of state"
@@ -28,6 +29,11 @@ class Subscription(models.Model):
     def __str__(self) -> str:
         return self.email or self.host
 
+    @property
+    def gathers_sweeps(self) -> bool:
+        """Whether it hears of a sweep once, and not of each of its runs."""
+        return bool(self.email) or Topic.EXPERIMENT in self.events
+
 
 class Delivery(models.Model):
     """Written in the transaction of the change that it tells of, and kept until it is delivered or given up."""
@@ -44,3 +50,12 @@ class Delivery(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("subscription", "key", name="one_delivery")]
+
+
+class ExperimentMark(models.Model):
+    """A job of this experiment has ended, and it may have been the last. See notifications.experiments."""
+
+    # With no constraint, inserting one takes no lock on the team.
+    team = models.ForeignKey(Team, models.CASCADE, related_name="+", db_constraint=False)
+    experiment = models.CharField(max_length=200)
+    at = models.DateTimeField()

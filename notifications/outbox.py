@@ -1,5 +1,6 @@
 """From a run's events to messages, which are retried for about a day."""
 
+import hashlib
 import uuid
 from datetime import timedelta
 from typing import Any
@@ -14,6 +15,7 @@ from accounts.people import can_email
 from accounts.tokens import local_url
 from core.fields import unseal
 from core.times import iso
+from jobs.experiments.lookup import url_of
 from jobs.models import Run, State
 from notifications import webhooks
 from notifications.models import Delivery, Subscription, Topic
@@ -24,7 +26,7 @@ RETRY_MINUTES = (1, 5, 30, 120, 360, 900)
 KEPT = timedelta(days=14)
 
 
-def _subscribers(run: Run, *topics: str) -> list[Subscription]:
+def subscribers(run: Run, *topics: str) -> list[Subscription]:
     """A member who has left the run's team is not notified."""
     wanting = Subscription.objects.filter(Q(team=run.team_id) | Q(team=None, user=run.user_id))
     if not (found := [each.pk for each in wanting if set(topics) & set(each.events)]):
@@ -33,19 +35,26 @@ def _subscribers(run: Run, *topics: str) -> list[Subscription]:
     return list({each.pk: each for each in Subscription.objects.filter(allowed, pk__in=found)}.values())
 
 
+def address(path: str) -> str:
+    return (settings.PUBLIC_URL or local_url()) + path
+
+
 def _body(topic: str, run: Run, text: str, **more: Any) -> dict[str, Any]:
     data = {
         **{name: getattr(run, name) for name in ("name", "state", "reason", "exit_code", "simulated")},
         "user": run.user.username,
         **labels_of(run),
-        "url": (settings.PUBLIC_URL or local_url()) + run.get_absolute_url(),
+        "url": address(run.get_absolute_url()),
+        "experiment_url": address(url_of(run.experiment, run.team.name)) if run.experiment else None,
     }
     return {"type": topic, "timestamp": iso(timezone.now()), "text": text, "data": {**data, **more}}
 
 
 def on_run_changed(run: Run, old: str, **_: Any) -> None:
     topics = [Topic.CHANGED, Topic.ENDED] if run.ended else [Topic.CHANGED]
-    for subscription in _subscribers(run, *topics):
+    for subscription in subscribers(run, *topics):
+        if run.sweep_id and subscription.gathers_sweeps and Topic.CHANGED not in subscription.events:
+            continue
         topic = [each for each in topics if each in subscription.events][-1]
         text = f"{run} {run.state if run.ended else f'is {run.state}'}: {run.reason}"
         subscription.deliveries.create(key=uuid.uuid4().hex, body=_body(topic, run, text, previous_state=old))
@@ -53,7 +62,7 @@ def on_run_changed(run: Run, old: str, **_: Any) -> None:
 
 def on_runs_ended(runs: list[Run], **_: Any) -> None:
     owners = {(run.team_id, run.user_id): run for run in runs}
-    followed = {owner for owner, run in owners.items() if _subscribers(run, Topic.CHANGED, Topic.ENDED)}
+    followed = {owner for owner, run in owners.items() if subscribers(run, Topic.CHANGED, Topic.ENDED)}
     for run in runs:
         if (run.team_id, run.user_id) in followed:
             on_run_changed(run, State.WAITING)
@@ -61,13 +70,27 @@ def on_runs_ended(runs: list[Run], **_: Any) -> None:
 
 def on_attention_needed(run: Run, text: str, **_: Any) -> None:
     """An owner who has asked for no such message gets it by email, since their work or money is at stake."""
-    owner, told = run.user, _subscribers(run, Topic.ATTENTION)
-    entitled = owner.is_active and (owner.role != Role.MEMBER or owner.teams.filter(pk=run.team_id).exists())
-    if entitled and all(each.user_id != owner.pk for each in told):
-        told += _by_email(owner)
+    told = subscribers(run, Topic.ATTENTION)
+    if all(each.user_id != run.user_id for each in told):
+        told += owner(run)
     for subscription in told:
         body = _body(Topic.ATTENTION, run, f"{run} needs attention: {text}")
-        subscription.deliveries.create(key=uuid.uuid4().hex, body=body)
+        _queue(subscription, run, uuid.uuid4().hex, body, kind=hashlib.sha256(text.encode()).hexdigest()[:16])
+
+
+def _queue(subscription: Subscription, run: Run, key: str, body: dict[str, Any], kind: str) -> None:
+    """A sweep's runs tend to have the same trouble, so the first to have it each day speaks for all of them."""
+    if run.sweep_id and subscription.gathers_sweeps:
+        key = f"sweep {run.sweep_id} {kind} {timezone.now().date()}"
+        body = {**body, "text": f"{body['text']} You are not told today of others in its sweep that have the same."}
+    subscription.deliveries.get_or_create(key=key, defaults={"body": body})
+
+
+def owner(run: Run) -> list[Subscription]:
+    """The email address of the run's owner, if they may still see the run."""
+    user = run.user
+    entitled = user.is_active and (user.role != Role.MEMBER or user.teams.filter(pk=run.team_id).exists())
+    return _by_email(user) if entitled else []
 
 
 def _by_email(user: User) -> list[Subscription]:
@@ -80,7 +103,7 @@ def _by_email(user: User) -> list[Subscription]:
 
 def tell_admins(key: str, text: str) -> None:
     """Of the server's own trouble, where they hear of runs that need attention. Once for each key."""
-    data = {"url": (settings.PUBLIC_URL or local_url()) + "/status/"}
+    data = {"url": address("/status/")}
     body = {"type": "server.needs_attention", "timestamp": iso(timezone.now()), "text": text, "data": data}
     for admin in User.objects.filter(is_active=True, role=Role.ADMIN):
         asked = [each for each in admin.subscriptions.all() if Topic.ATTENTION in each.events]
@@ -95,11 +118,11 @@ def notice_long_waits() -> None:
     for run in Run.objects.filter(state=State.WAITING).select_related("user", "team").defer("document"):
         since = run.seeking_since or run.queued_at
         minutes = (timezone.now() - since) // timedelta(minutes=1)
-        for subscription in _subscribers(run, Topic.WAITING):
+        for subscription in subscribers(run, Topic.WAITING):
             if minutes >= subscription.wait_minutes:
                 text = f"{run} has waited {minutes} min: {run.reason}"
                 body = _body(Topic.WAITING, run, text, waiting_since=iso(since))
-                subscription.deliveries.get_or_create(key=f"{run.pk} {iso(since)}", defaults={"body": body})
+                _queue(subscription, run, f"{run.pk} {iso(since)}", body, kind="waiting")
 
 
 def queue_test(subscription: Subscription) -> Delivery:
@@ -134,8 +157,10 @@ def _send(delivery: Delivery) -> None:
     subscription, body = delivery.subscription, delivery.body
     if subscription.email:
         subject = " ".join(f"Skyfare: {body['text'].partition(': ')[0]}".split())
+        text = f"{body['text']}\n\n{body['data'].get('url', '')}\n"
+        text += f"Its experiment: {url}\n" if (url := body["data"].get("experiment_url")) else ""
         try:
-            send_mail(subject, f"{body['text']}\n\n{body['data'].get('url', '')}\n", None, [subscription.email])
+            send_mail(subject, text, None, [subscription.email])
         except OSError as error:
             raise webhooks.Undelivered(f"The mail server did not take it ({type(error).__name__}).") from None
         return

@@ -1,11 +1,12 @@
 from celery import shared_task
 from django.db.models import Min
 
-from notifications import outbox
+from notifications import experiments, outbox
 
 RECEIVERS_AT_ONCE = 4  # so that slow ones leave most of the long pool to the clouds
 
 deliver = shared_task(outbox.deliver, name="notifications.tasks.deliver", queue="long")
+notice_ends = shared_task(experiments.notice_ends, name="notifications.tasks.notice_ends", queue="short", every=5)
 
 
 @shared_task(queue="short", every=5)

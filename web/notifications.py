@@ -22,7 +22,7 @@ class SubscriptionForm(forms.Form):
     events = forms.MultipleChoiceField(
         label="When",
         choices=Topic.choices,
-        initial=[Topic.ENDED, Topic.WAITING, Topic.ATTENTION],
+        initial=[Topic.ENDED, Topic.EXPERIMENT, Topic.WAITING, Topic.ATTENTION],
         widget=forms.CheckboxSelectMultiple,
     )
     wait_minutes = forms.IntegerField(label="A long wait, in minutes", min_value=1, max_value=10**4, initial=30)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from skyfare.api import Run, cancel_runs, get, launch, offers, pipeline, quote, runs, sweep  # noqa: F401
     from skyfare.checks import check_cloud, check_report, launch_check  # noqa: F401
     from skyfare.errors import SkyfareError  # noqa: F401
+    from skyfare.experiments import cancel_experiment, experiment, list_experiments, wait_experiment  # noqa: F401
     from skyfare.month_end import close_month, mail_statement, outside, reopen_month, statement  # noqa: F401
     from skyfare.rules import add_rule, list_rules, move_rule, remove_rule  # noqa: F401
     from skyfare.sandbox import sandbox_fault, sandbox_quota  # noqa: F401
@@ -38,6 +39,7 @@ _MODULES = {
     **dict.fromkeys(("remove_bill", "restore_bill"), "spend"),
     **dict.fromkeys(("check_cloud", "check_report", "launch_check"), "checks"),
     **dict.fromkeys(("sandbox_fault", "sandbox_quota"), "sandbox"),
+    **dict.fromkeys(("experiment", "list_experiments", "wait_experiment", "cancel_experiment"), "experiments"),
     "SkyfareError": "errors",
 }
 __all__ = sorted(_MODULES)

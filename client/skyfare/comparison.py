@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Key = TypeVar("Key")
+STOPPED_EARLY = "stopped-early"  # by its sweep; its state is then `cancelled`
 MORE_IS_BETTER = re.compile(
     r"acc|accuracy|auc|auroc|ap|map|f1|f1score|precision|recall|iou|miou|dice|bleu|rouge[a-z\d]*|psnr|ssim|r2|score"
     r"|reward|return|success|top[15]|em|ndcg|mrr"
@@ -81,3 +82,28 @@ def unbeaten(runs: Mapping[Key, tuple[Decimal, float]]) -> list[Key]:
         if not front or scores[1] < runs[front[-1]][1] or scores == runs[front[-1]]:
             front.append(key)
     return front
+
+
+def outcome_of(run: Mapping[str, Any]) -> str:
+    return run["state"] if run["stopped_at_step"] is None else STOPPED_EARLY
+
+
+def counts_text(counts: Mapping[str, int]) -> str:
+    """Like `6 succeeded, 2 stopped early`."""
+    return ", ".join(f"{count:,} {outcome.replace('-', ' ')}" for outcome, count in counts.items()) or "no jobs"
+
+
+def settings_text(parameters: Mapping[str, str], names: Iterable[str], most: int = 6) -> str:
+    """Like `LR=0.1, DEPTH=4`, cut to fit in a sentence."""
+    pairs = [f"{name}={' '.join(parameters[name].split())}" for name in names if name in parameters]
+    cut = [pair if len(pair) <= 50 else f"{pair[:49]}…" for pair in pairs[:most]]
+    return ", ".join(cut + ["…"] * (len(pairs) > most))
+
+
+def best_text(experiment: Mapping[str, Any], varied: Iterable[str]) -> str:
+    best = experiment["best"]
+    settings = settings_text(best["params"], varied)
+    return (
+        f"Best{' so far' * (experiment['state'] == 'running')}: {best['run']}{settings and f' ({settings})'}, "
+        f"with the {Goal(**experiment['goal'])}, {number_text(best['value'])}."
+    )

@@ -27,6 +27,17 @@ def money(amount: Decimal | float | str | None, currency: str = "USD") -> str:
     return f"{sign}${digits}" if currency == "USD" else f"{sign}{digits} {currency}".rstrip()
 
 
+def billed_text(cost: Mapping[str, Any]) -> str:
+    if foreign := cost.get("billed_by_currency"):
+        billed = " and ".join(money(amount, currency) for currency, amount in foreign.items())
+    elif cost["billed"] is None:
+        return "not yet billed"
+    else:
+        billed = money(cost["billed"])
+    rest = f", with {money(cost['unbilled'])} not yet billed" if float(cost["unbilled"]) else ""
+    return f"billed {billed} ({cost['status']}{', allocated from an invoice' * cost['allocated']}){rest}"
+
+
 def worked_on(run: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A run's attempts, less its probes."""
     return [each for each in run["attempts"] if each["end_reason"] != "probed"]

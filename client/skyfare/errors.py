@@ -53,7 +53,7 @@ class NotFound(SkyfareError):
 
     @property
     def exit_status(self) -> int:  # type: ignore[override]
-        return 102 if self.code == "no_such_run" else 1
+        return 102 if self.code in ("no_such_run", "no_such_experiment") else 1
 
 
 class Refused(SkyfareError):

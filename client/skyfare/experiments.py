@@ -11,9 +11,9 @@ from skyfare.api import _PATIENCE, _SETTLE_SECONDS
 def segment(name: str) -> str:
     """A name as one part of an address.
 
-    Servers decode %2F before they route, and browsers drop a part that is only dots, so those are encoded twice.
+    What a route cannot hold is encoded twice: a slash, a line break, and a name of only dots, which browsers drop.
     """
-    once = name.replace("%", "%25").replace("/", "%2F")
+    once = name.replace("%", "%25").replace("/", "%2F").replace("\n", "%0A")
     return connection.segment(once if once.strip(".") else once.replace(".", "%2E"))
 
 

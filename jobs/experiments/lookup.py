@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from accounts.access import visible_teams
 from accounts.models import Team, User
@@ -67,8 +67,3 @@ def find(user: User, name: str, team: str | None = None) -> Experiment:
         several = f"Several teams have an experiment named {name}: {teams}. Say whose with --team."
         raise BadInput(several, code="ambiguous", field="team")
     return likely[0]
-
-
-def runs_of(experiments: list[Experiment]) -> QuerySet[Run]:
-    each = [Q(team=each.team, experiment=each.name) for each in experiments]
-    return Run.objects.filter(Q(*each, _connector=Q.OR)) if each else Run.objects.none()

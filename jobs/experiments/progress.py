@@ -1,22 +1,21 @@
 """How far an experiment is, in counts alone."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from django.db.models import Count, Exists, F, OuterRef, QuerySet
+from django.db.models import Case, Count, Exists, OuterRef, QuerySet, Value, When
 
 from jobs.experiments.lookup import Experiment
 from jobs.models import ENDED, Attempt, Phase, Run, State
+from skyfare.comparison import STOPPED_EARLY
 
-STOPPED_EARLY = "stopped-early"
 OVER = (*ENDED, STOPPED_EARLY)
 ORDER = (*(state for state in State.values if state not in ENDED), State.SUCCEEDED, STOPPED_EARLY, *ENDED[1:])
 
 
 def with_outcome(runs: QuerySet[Run]) -> QuerySet[Any]:
     """Adds `outcome`: the run's state, or STOPPED_EARLY if its sweep stopped it."""
-    return runs.annotate(outcome=F("state"))
+    return runs.annotate(outcome=Case(When(stopped_at_step=None, then="state"), default=Value(STOPPED_EARLY)))
 
 
 def in_order(counts: Mapping[str, int]) -> dict[str, int]:
@@ -31,7 +30,7 @@ def state_of(counts: Mapping[str, int]) -> str:
 
 
 def counts_of(experiment: Experiment) -> dict[str, int]:
-    return in_order(Counter(dict(with_outcome(experiment.jobs).values_list("outcome").annotate(Count("pk")))))
+    return in_order(dict(with_outcome(experiment.jobs).values_list("outcome").annotate(Count("pk"))))
 
 
 def is_settled(experiment: Experiment) -> bool:

@@ -1,12 +1,63 @@
 """An experiment as JSON: its runs side by side, the best of them, and what all of it cost."""
 
+import sys
 from typing import Any
 
+from django.db.models import Case, QuerySet, When
+
+from core.money import money_text
 from jobs.experiments.lookup import Experiment
 from jobs.experiments.progress import progress
 from jobs.extensions import cost_totals
+from jobs.models import Series, State, Sweep
 from jobs.runs import descriptions
-from skyfare.comparison import differing
+from jobs.storage import metrics
+from skyfare.comparison import Goal, by_interest, differing, likely_direction
+from skyfare.errors import BadInput
+from skyfare.spec.base import did_you_mean
+from skyfare.spec.task import parameters_of
+
+
+def sweeps_of(experiment: Experiment) -> QuerySet[Sweep]:
+    """By their runs, since a run can be relabelled."""
+    return Sweep.objects.filter(pk__in=experiment.runs.values("sweep")).order_by("pk")
+
+
+def metric_names(experiment: Experiment) -> list[str]:
+    series = Series.objects.filter(run__in=experiment.runs.values("pk"))
+    return by_interest(series.values_list("name", flat=True).distinct())
+
+
+def goal_of(experiment: Experiment, names: list[str], metric: str = "", direction: str = "") -> Goal | None:
+    """What is asked for, or else what its newest sweep named, or else a guess from the metrics' names."""
+    named = dict(sweeps_of(experiment).exclude(metric="").order_by("pk").values_list("metric", "maximize"))
+    if metric and metric not in names and metric not in named:
+        known = f"It has {', '.join(names[:20])}." if names else "It has none yet."
+        missing = f"No run of {experiment} has the metric {metric}.{did_you_mean(metric, names)} {known}"
+        raise BadInput(missing, field="metric")
+    if not (metric := metric or next(reversed(named), "") or next(iter(names), "")):
+        return None
+    usual = ("max" if named[metric] else "min") if metric in named else likely_direction(metric)
+    return Goal(metric, direction or usual)
+
+
+def best_of(experiment: Experiment, goal: Goal | None) -> dict[str, Any] | None:
+    """A run that failed or was cut short wins only where no other has a result, and so does a simulated one."""
+    if goal is None:
+        return None
+    finite = -sys.float_info.max, sys.float_info.max
+    series = Series.objects.filter(run__in=experiment.runs.values("pk"), name=goal.metric, last__range=finite)
+    cut_short = Case(When(run__state__in=[State.FAILED, State.CANCELLED], then=1), default=0)
+    ranked = series.order_by("run__simulated", cut_short, "last" if goal.direction == "min" else "-last", "run")
+    if not (found := ranked.values_list("run__name", "last", "run__document__envs").first()):
+        return None
+    return {"run": found[0], "value": found[1], **goal._asdict(), "params": parameters_of(found[2] or {})}
+
+
+def parameters(experiment: Experiment) -> dict[int, dict[str, str]]:
+    """By run id."""
+    rows = experiment.runs.order_by("pk").values_list("pk", "document__envs")
+    return {pk: parameters_of(envs or {}) for pk, envs in rows}
 
 
 def costs(experiment: Experiment) -> dict[str, Any]:
@@ -21,10 +72,29 @@ def costs(experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def describe(experiment: Experiment) -> dict[str, Any]:
+def _sweep_json(sweep: Sweep) -> dict[str, Any]:
+    kept = ("id", "simulated", "max_parallel", "used_up", "halve_from", "halving_factor")
+    return {name: getattr(sweep, name) for name in kept} | {"max_cost": money_text(sweep.max_cost)}
+
+
+def summary(experiment: Experiment, goal: Goal | None) -> dict[str, Any]:
+    """All but the runs, in a number of queries that does not grow with them."""
+    return {
+        **progress(experiment),
+        **costs(experiment),
+        "goal": goal and goal._asdict(),
+        "best": best_of(experiment, goal),
+        "sweeps": [_sweep_json(each) for each in sweeps_of(experiment)],
+    }
+
+
+def describe(experiment: Experiment, metric: str = "", direction: str = "") -> dict[str, Any]:
+    # The summary is read first, so that one that says "ended" comes with runs that have.
+    whole = summary(experiment, goal_of(experiment, metric_names(experiment), metric, direction))
     runs = list(experiment.runs.prefetch_related("user", "team", "policy").order_by("pk"))
-    described = descriptions.describe(runs)
+    described, logged = descriptions.describe(runs), metrics.summaries(experiment.runs.values("pk"))
     for run, json in zip(runs, described, strict=True):
-        json["params"], json["metrics"] = run.document.get("envs") or {}, {}
-    varied = differing([each["params"] for each in described])
-    return {**progress(experiment), **costs(experiment), "varied": varied, "runs": described}
+        json["params"] = parameters_of(run.document.get("envs") or {})
+        json["metrics"] = {name: each.as_json() for name, each in logged[run.pk].items()}
+        json["stopped_at_step"] = run.stopped_at_step
+    return {**whole, "varied": differing([each["params"] for each in described]), "runs": described}

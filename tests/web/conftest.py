@@ -2,6 +2,7 @@ import pytest
 
 from tests.billing.conftest import books  # noqa: F401
 from tests.cast import cast, market  # noqa: F401
+from tests.lab import lab  # noqa: F401
 from tests.web.browser import chromium
 
 
@@ -10,3 +11,5 @@ def browser():
     with pytest.MonkeyPatch.context() as patch, chromium() as started:
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # Playwright keeps an event loop in this thread
         yield started
+
+

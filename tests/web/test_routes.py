@@ -133,6 +133,7 @@ RULES = {
     "POST api/v1/runs/<>/retry/": TEAM_ACTS,
     "POST api/v1/runs/<>/labels/": TEAM_ACTS,
     "GET api/v1/runs/<>/ssh/<>/": TEAM_ACTS,
+    "GET api/v1/experiments/": USERS,
     "GET api/v1/experiments/<>/": TEAM_READS,
     "GET api/v1/experiments/<>/progress/": TEAM_READS,
     "POST api/v1/experiments/<>/cancel/": TEAM_ACTS,

@@ -7,6 +7,8 @@ from typing import Any
 
 from skyfare.errors import BadInput, SkyfareError
 
+EXIT_STATUS = {"succeeded": 0, "failed": 100, "cancelled": 103}
+UNFINISHED = 101
 as_json = False
 
 

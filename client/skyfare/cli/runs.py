@@ -4,16 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from skyfare import api, connection
-from skyfare.cli import output
+from skyfare.cli import experiments, output
 from skyfare.cli.activity import activity_lines
-from skyfare.cli.output import elapsed, table
+from skyfare.cli.output import EXIT_STATUS, UNFINISHED, elapsed, table
 from skyfare.clouds import CLOUD_NAMES
 from skyfare.dimensions import LABELS
-from skyfare.display import money, rounded_parts, worked_on
-from skyfare.errors import NotFound
-
-EXIT_STATUS = {"succeeded": 0, "failed": 100, "cancelled": 103}
-UNFINISHED = 101
+from skyfare.display import billed_text, money, rounded_parts, worked_on
+from skyfare.errors import BadInput, NotFound
 
 
 def status(parser: ArgumentParser) -> None:
@@ -32,17 +29,6 @@ def _status(args: Namespace) -> None:
         return show_run(api.get(args.run).json)
     filters = {name: getattr(args, name) for name in ("state", *(each.key for each in LABELS))}
     return show_runs([run.json for run in api.listed(None if args.all else 100, **filters)])
-
-
-def _billed(cost: dict[str, Any]) -> str:
-    if foreign := cost.get("billed_by_currency"):
-        billed = " and ".join(money(amount, currency) for currency, amount in foreign.items())
-    elif cost["billed"] is None:
-        return "not yet billed"
-    else:
-        billed = money(cost["billed"])
-    rest = f", with {money(cost['unbilled'])} not yet billed" if float(cost["unbilled"]) else ""
-    return f"billed {billed} ({cost['status']}{', allocated from an invoice' * cost['allocated']}){rest}"
 
 
 def show_runs(runs: list[dict[str, Any]]) -> None:
@@ -100,7 +86,7 @@ def show_run(run: dict[str, Any]) -> None:
                 run["attempts"], rounded_parts(cost["accrued"] for cost in costs), _billed_cells(costs), strict=True
             )
         ]
-        lines += ["Cost record:", table(header, rows), f"Total: accrued {_accrued(run)}, {_billed(run['cost'])}."]
+        lines += ["Cost record:", table(header, rows), f"Total: accrued {_accrued(run)}, {billed_text(run['cost'])}."]
         if to_come := [
             stage["name"] for stage in run.get("stages", []) if not (stage["attempts"] or stage["ended_at"])
         ]:
@@ -166,13 +152,29 @@ def show_log(run: api.Run, job: int | None, args: Namespace) -> int:
     return EXIT_STATUS.get(found["state"], UNFINISHED)
 
 
+def _add_subject(parser: ArgumentParser) -> None:
+    parser.add_argument("run", nargs="?")
+    parser.add_argument("--experiment", metavar="NAME", help="all of its jobs, in place of one run")
+    parser.add_argument("--team", help="whose experiment, where several teams use the name")
+
+
+def _names_an_experiment(args: Namespace) -> bool:
+    if (args.run is None) == (args.experiment is None):
+        raise BadInput("Name either a run, or an experiment with --experiment.", code="usage")
+    if args.team and args.experiment is None:
+        raise BadInput("--team says whose experiment is meant. A run's name needs none.", code="usage")
+    return args.experiment is not None
+
+
 def wait(parser: ArgumentParser) -> None:
-    parser.add_argument("run")
+    _add_subject(parser)
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="then exit with status 101")
     parser.set_defaults(act=_wait)
 
 
 def _wait(args: Namespace) -> int:
+    if _names_an_experiment(args):
+        return experiments.wait(args.experiment, args.team, args.timeout)
     run = api.get(args.run)
     try:
         run.wait(args.timeout, output.warn if sys.stderr.isatty() else None)
@@ -183,14 +185,16 @@ def _wait(args: Namespace) -> int:
 
 
 def cancel(parser: ArgumentParser) -> None:
-    parser.add_argument("run")
+    _add_subject(parser)
     parser.add_argument("jobs", nargs="*", type=int, metavar="job", help="on a cluster; default: the newest under way")
     parser.add_argument("-a", "--all", action="store_true", help="all of a cluster's jobs")
-    parser.add_argument("-y", "--yes", action="store_true", help="accepted, though there is no prompt")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before cancelling an experiment")
     parser.set_defaults(act=_cancel)
 
 
 def _cancel(args: Namespace) -> None:
+    if _names_an_experiment(args):
+        return experiments.cancel(args.experiment, args.team, args.yes)
     run = api.get(args.run)
     if run.json["kind"] != "cluster" and not args.jobs:
         return show_run(run.cancel().wait().json)
