@@ -4,7 +4,7 @@ from rest_framework.routers import SimpleRouter
 from api import clouds, health, notifications, offers, sandbox, store
 from api.accounts import credentials, people
 from api.billing import bills, budgets, costs, outside, savings, statements
-from api.jobs import clusters, experiments, files, policies, quotes, runs, services
+from api.jobs import clusters, experiments, files, metrics, policies, quotes, runs, services
 from api.schema_view import SchemaView
 from jobs.clusters import actions
 
@@ -28,6 +28,7 @@ version_1 = [
     path("uploads/", runs.create_upload),
     path("uploads/limits/", files.upload_limits),
     path("runs/<str:name>/task/", files.run_task),
+    path("runs/<str:name>/metrics/", metrics.run_metrics),
     path("runs/<str:name>/results/", files.run_results),
     path("runs/<str:name>/logs/search/", files.search_log),
     path("runs/<str:name>/ssh/<int:rank>/", clusters.ssh),

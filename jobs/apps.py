@@ -11,11 +11,13 @@ class JobsConfig(AppConfig):
         from jobs.clusters import autostop, commands, monitor, power
         from jobs.models import Kind
         from jobs.models.policies import seed_policies
-        from jobs.runs import activity, migration_costs
+        from jobs.runs import activity, migration_costs, outlook
         from jobs.runs.routing import bursting, pools, queue, refusals
         from pricing import polling
 
-        extensions.run_describers.extend([activity.describe, autostop.describe, migration_costs.describe])
+        extensions.run_describers.extend(
+            [activity.describe, autostop.describe, migration_costs.describe, outlook.describe]
+        )
         steps = monitor.watch, commands.collect, power.watch_without_machines, power.switch
         extensions.drivers[Kind.CLUSTER] = extensions.Driver(*steps)
         post_migrate.connect(seed_policies, sender=self)

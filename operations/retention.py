@@ -1,4 +1,4 @@
-"""Removes what has outlived its use. Runs, attempts, cost records and bills are never removed."""
+"""Removes what has outlived its use. Runs, their metrics, attempts, cost records and bills are never removed."""
 
 import logging
 from datetime import datetime, timedelta
@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from jobs.locks import locked
-from jobs.models import Attempt, Checkpoint, Command, LogChunk, Pulse, Run
+from jobs.models import Attempt, Checkpoint, Command, Extremes, LogChunk, Pulse, Run
 from jobs.storage import logs
 from jobs.storage.checkpoints.pruning import prune
 from pricing.models import PriceChange, Quote
@@ -45,6 +45,7 @@ def _logs(before: datetime) -> None:
 
 
 def _checkpoints(before: datetime) -> None:
+    _delete(Extremes.objects.filter(series__run__ended_at__lt=before))  # only a resumed checkpoint needs them
     old = Checkpoint.objects.filter(pruned=False, run__ended_at__lt=before)
     for run_id in set(old.values_list("run", flat=True)):
         if Run.objects.filter(pk=run_id, ended_at__lt=before).exists():

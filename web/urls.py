@@ -6,7 +6,7 @@ from skyfare.clouds import CLOUDS
 from web import bills, charts, cloud_checks, cloud_settings, clouds, home, notifications, prices, services, statements
 from web.accounts import account, sign_in, teams
 from web.outside import views as outside
-from web.runs import cancelling, detail, download, listing, log
+from web.runs import cancelling, detail, download, listing, log, metrics
 from web.spend.savings import savings
 from web.spend.views import spend
 from web.submit import views as submit
@@ -21,6 +21,7 @@ urlpatterns = [
     path("runs/<str:name>/", detail.run_detail, name="run"),
     path("runs/<str:name>/cancel/", detail.cancel, name="run-cancel"),
     path("runs/<str:name>/retry/", detail.retry, name="run-retry"),
+    path("runs/<str:name>/metrics/", metrics.refreshed, name="run-metrics"),
     path("runs/<str:name>/log/", log.piece, name="run-log"),
     path("runs/<str:name>/log/download/", log.download, name="run-log-download"),
     path("runs/<str:name>/download/", download.download, name="run-download"),

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from skyfare.checks import check_cloud, check_report, launch_check  # noqa: F401
     from skyfare.errors import SkyfareError  # noqa: F401
     from skyfare.experiments import cancel_experiment, experiment, list_experiments, wait_experiment  # noqa: F401
+    from skyfare.metrics import log_metrics  # noqa: F401
     from skyfare.month_end import close_month, mail_statement, outside, reopen_month, statement  # noqa: F401
     from skyfare.rules import add_rule, list_rules, move_rule, remove_rule  # noqa: F401
     from skyfare.sandbox import sandbox_fault, sandbox_quota  # noqa: F401
@@ -40,6 +41,7 @@ _MODULES = {
     **dict.fromkeys(("check_cloud", "check_report", "launch_check"), "checks"),
     **dict.fromkeys(("sandbox_fault", "sandbox_quota"), "sandbox"),
     **dict.fromkeys(("experiment", "list_experiments", "wait_experiment", "cancel_experiment"), "experiments"),
+    "log_metrics": "metrics",
     "SkyfareError": "errors",
 }
 __all__ = sorted(_MODULES)
@@ -48,7 +50,8 @@ __all__ = sorted(_MODULES)
 def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'skyfare' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"skyfare.{_MODULES[name]}"), name)
+    globals()[name] = found = getattr(importlib.import_module(f"skyfare.{_MODULES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

@@ -113,6 +113,10 @@ class Run:
         """The offers at the router's latest decision, best first, with its reasons."""
         return connection.get(f"{self._path}quote/")
 
+    def metrics(self, *names: str) -> dict[str, dict[str, Any]]:
+        """These metrics, or all. Each has its `last`, `min`, `max` and `step`, and its curve's `points`."""
+        return connection.get(f"{self._path}metrics/", name=names)["metrics"]
+
     def history(self) -> list[dict[str, Any]]:
         """Each change of state, with its reason."""
         return list(connection.pages(f"{self._path}events/"))

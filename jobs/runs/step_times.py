@@ -14,8 +14,14 @@ LEAST_SECONDS, SIMULATED_LEAST_SECONDS = 60, 5
 MOST_ATTEMPTS = 200  # an experiment's newest
 
 
+def from_metrics(step: int, total_steps: int | None) -> dict[str, Any]:
+    """The progress of a job with no hook. `logged` tells the router that such a job does not save when it is asked."""
+    return {"step": step, "total_steps": total_steps, "complete": False, "logged": True}
+
+
 def timed(run: Run, before: dict[str, Any], reported: dict[str, Any], now: datetime, *, exited: bool) -> dict[str, Any]:
     """The progress to store. Timing begins once the step has first moved, which leaves out loading and compiling."""
+    before = before if before.get("logged") == reported.get("logged") else {}  # a hook may count other steps
     progress = {name: before[name] for name in ("timed_from", "step_seconds") if name in before} | reported
     step, last = reported["step"], before.get("step")
     if step is None or last is None or step == last or exited or reported["complete"]:  # the end includes a last save

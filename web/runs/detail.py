@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -18,7 +19,7 @@ from jobs.storage import results
 from skyfare.dimensions import LABELS, labels_of
 from skyfare.errors import BadInput, Refused
 from web.forms import Editing, errors_beside_fields
-from web.runs import cancelling, holding, log, timeline
+from web.runs import cancelling, holding, log, metrics, timeline
 from web.spend.views import subtotal
 from web.submit.task_text import as_command, as_yaml
 
@@ -69,6 +70,8 @@ def run_detail(request: HttpRequest, name: str) -> HttpResponse:
         "gpu": _gpu_use(shown["gpus"]),
         "silent_since": _silent_since(run),
         "progress": _progress(run),
+        "metrics": metrics.section(run, job, request.GET),
+        "time_left": shown["forecast"] and _seconds_until(shown["forecast"]["ends_at"]),
         "bill": reconciliation.run_bill(user, run),
         "may_act": may_act,
         "has_results": may_act and (saved or (run.ended and results.exist(run))),
@@ -85,6 +88,10 @@ def run_detail(request: HttpRequest, name: str) -> HttpResponse:
         "command_line": as_command(run.task),
     }
     return render(request, "web/run.html", context)
+
+
+def _seconds_until(moment: str) -> float:
+    return max(0, (datetime.fromisoformat(moment) - timezone.now()).total_seconds())
 
 
 def _silent_since(run: Run) -> Any:

@@ -76,6 +76,11 @@ def cloud(provider: str) -> str:
 
 
 @register.filter
+def host(url: str) -> str:
+    return url.split("/")[2]
+
+
+@register.filter
 def badge(word: str) -> str:
     return format_html('<span class="badge {}">{}</span>', word, str(word).replace("-", " "))
 

@@ -13,12 +13,13 @@ import time
 import traceback
 from typing import Any
 
-from skyfare import trees
+from skyfare import metrics, trees
 from skyfare.agent import activity, exits, files, idleness, probing, stopping, tools
 from skyfare.agent.checkpoints import read_progress
 from skyfare.agent.keeper import Keeper, LastingKeeper
 from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
+from skyfare.agent.metrics.collector import Collector
 from skyfare.agent.output import Output
 from skyfare.agent.shell import Script
 from skyfare.errors import BadInput, Refused, SkyfareError
@@ -32,6 +33,7 @@ SAVE_SECONDS = 30
 MOST_FAILED_LINES = 10
 LAST_WORDS_BYTES = 2**14  # which a server with a full disk still takes
 REFUSED_SECONDS = 2
+MATCHING_SECONDS = 30  # for the patterns to catch up with a job that has ended
 ROOM_SECONDS = 60  # that a finished job's output waits for room on that disk, before the oldest of it is dropped
 
 
@@ -52,6 +54,7 @@ class Command(threading.Thread):
         self.ended_at: float | None = None
         self._stage = PREPARING
         self._job: subprocess.Popen[bytes] | None = None
+        self._metrics: Collector | None = None
         self._done = threading.Event()
         self._dropped = 0  # bytes of output that the server had no room for
         self.cancelled = False
@@ -69,6 +72,10 @@ class Command(threading.Thread):
             outcome = self._carry_out()
             self.ended_at = time.monotonic()
             self.output.close()
+            if self._metrics:
+                del self.machine.before_save[self.number]
+                hurried = self.cancelled or self.machine.deadline is not None
+                self._metrics.close(2 if hurried else MATCHING_SECONDS, whole_log=not (hurried or outcome["exit_code"]))
             self._done.set()
             courier.join()
             self.output.discard()
@@ -154,7 +161,7 @@ class Command(threading.Thread):
             raise Ended(failure, _status(job))
 
     def _run_job(self) -> dict[str, Any]:
-        job, keeper = self._start("run", self.brief["run"] or "", {}), self._keeper
+        job, keeper = self._start("run", self.brief["run"] or "", self._collect_metrics()), self._keeper
         exited = threading.Event()
         keeper.watch(job.pid, exited)
         threading.Thread(target=activity.watch, args=(self.machine, self.path, exited), daemon=True).start()
@@ -178,6 +185,13 @@ class Command(threading.Thread):
         # After a notice, exit status 0 does not mean finished: only the job's own hook can say that.
         complete = status == 0 and read_progress(self.machine).get("complete") is True
         return {"exit_code": status, "interrupted": noticed and not complete, "failure": failure}
+
+    def _collect_metrics(self) -> dict[str, str]:
+        """Returns the variable that `log_metrics` needs."""
+        path, folder = self.machine.root / f"metrics-{self.number}", self._environment["SKYFARE_CHECKPOINT_DIR"]
+        self._metrics = collector = Collector(path, self.brief["metrics"], self.output.masked, folder)
+        self.output.listener, self.machine.before_save[self.number] = collector.feed, collector.before_save
+        return {metrics.VARIABLE: str(path)}
 
     def _explain(self, name: str, subject: str, status: int) -> str:
         """Why the script failed. If it succeeded, the first failure that it hid; the log gets the others too."""
@@ -232,9 +246,10 @@ class Command(threading.Thread):
             while True:
                 last = self._done.is_set()
                 data = self.output.after(offset)  # before the stage, so that the job's output follows word of its start
-                if self._stage != stage or time.monotonic() > progress_at:
+                if self._stage != stage or time.monotonic() > progress_at or (self._metrics and self._metrics.urgent):
                     pause = 0.0
-                    if (self._stage, read_progress(self.machine)) != (stage, progress):
+                    news = self._metrics and self._metrics.has_news
+                    if news or (self._stage, read_progress(self.machine)) != (stage, progress):
                         stage, progress = self._stage, read_progress(self.machine)
                         pause = self._report({"stage": stage}).get("again_in", 0)
                     progress_at = time.monotonic() + max(PROGRESS_SECONDS, pause)
@@ -267,11 +282,16 @@ class Command(threading.Thread):
         return offset + len(data), json.loads(reply).get("again_in", 0)
 
     def _report(self, report: dict[str, Any]) -> dict[str, float]:
+        link, collector = self.machine.link, self._metrics
+        for text in collector.remarks() if collector else ():
+            link.remark(text)
         progress = read_progress(self.machine) or None
-        try:
-            return self.machine.link.post(f"{self.path}/report", {**report, "progress": progress})
-        except BadInput:  # the job wrote something else into its progress file
-            return self.machine.link.post(f"{self.path}/report", report)
+        with collector.sending() if collector else contextlib.nullcontext() as batch:
+            points = {"metrics": batch} if batch else {}
+            for extras in ({"progress": progress, **points}, points):
+                with contextlib.suppress(BadInput):  # the job wrote something else into one of its files
+                    return link.post(f"{self.path}/report", {**report, **extras})
+            return link.post(f"{self.path}/report", report)
 
 
 def _status(job: subprocess.Popen[bytes]) -> int:

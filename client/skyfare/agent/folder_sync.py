@@ -206,6 +206,8 @@ class FolderSync:
         """On notice the part goes to the store first. The next attempt looks there, so then the save is made."""
         if self._delivered:
             return
+        for send_metrics in () if self._part.get("logs_only", True) else list(self.machine.before_save.values()):
+            send_metrics(self.machine.deadline is None)
         part, link = {**self._part, "age": time.monotonic() - self._taken_at}, self.machine.link
         in_store = False
         if self.machine.deadline is not None:

@@ -6,7 +6,7 @@ import os
 import select
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 MASK = b"***"
@@ -49,6 +49,7 @@ class Output:
         self._start = self._end = offset  # of the spool, in the node's whole output
         self._unspooled = b""  # what a full disk would not take
         self._prefix, self._masker = prefix.encode(), Masker(secrets)
+        self.listener: Callable[[bytes], None] = lambda _: None  # gets each piece as it comes, masked
         self._at_line_start = True
         self._lock = threading.Lock()
         self._saying = threading.Lock()
@@ -111,7 +112,8 @@ class Output:
             if select.select([self._reading], [], [], 0 if closing else 0.1)[0]:
                 data = os.read(self._reading, 2**16)
                 drained += len(data) * closing
-                lines, newline, rest = (line + self._masker.feed(data)).rpartition(b"\n")
+                self.listener(data := self._masker.feed(data))
+                lines, newline, rest = (line + data).rpartition(b"\n")
                 since = time.monotonic() if newline or not line else since
                 self._keep(lines + newline)
                 line = rest
@@ -120,7 +122,8 @@ class Output:
             if line and (time.monotonic() - since > PARTIAL_LINE_SECONDS or len(line) > LONGEST_LINE):
                 self._keep(line + b"\n" * bool(self._prefix))  # a progress bar; among several nodes, on its own line
                 line = b""
-        line += self._masker.feed(b"", last=True)
+        self.listener(data := self._masker.feed(b"", last=True))
+        line += data
         self._keep(line + b"\n" if line or not self._at_line_start else b"")
 
     def _keep(self, data: bytes) -> None:

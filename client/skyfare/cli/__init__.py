@@ -21,6 +21,7 @@ COMMANDS = {
     "why": ("quotes:why", "explain where a run was sent, or what it waits for"),
     "logs": ("runs:logs", "follow a run's log"),
     "experiment": ("experiments:experiment", "compare an experiment's runs, or list the experiments"),
+    "metrics": ("metrics:metrics", "show a run's metrics"),
     "wait": ("runs:wait", "wait for a run or an experiment to end"),
     "cancel": ("runs:cancel", "cancel a run or an experiment"),
     "retry": ("runs:retry", "resume an ended run from its checkpoint"),

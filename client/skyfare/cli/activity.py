@@ -1,10 +1,14 @@
-"""What `skyfare status RUN` says of a run's progress, GPUs, checkpoint and moves."""
+"""What `skyfare status RUN` says of a run's progress, metrics, GPUs, checkpoint and moves."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
+from skyfare.comparison import by_interest, number_text
 from skyfare.display import duration_text, money
 from skyfare.meter import size_text
+
+MOST_METRICS = 6
 
 
 def activity_lines(run: dict[str, Any]) -> Iterator[str]:
@@ -12,6 +16,15 @@ def activity_lines(run: dict[str, Any]) -> Iterator[str]:
         yield f"Flagged: {run['flag']}"
     if progress := run["progress"]:
         yield f"Step {progress['step']:,}" + (f" of {progress['total_steps']:,}." if progress["total_steps"] else ".")
+    if forecast := run.get("forecast"):
+        left = max(0, (datetime.fromisoformat(forecast["ends_at"]) - datetime.now(UTC)).total_seconds())
+        cost = money(forecast["cost"]) + " (simulated)" * run["simulated"]
+        yield f"Expected to end in {duration_text(left)}, at about {cost} in all."
+    if names := by_interest(found := run.get("metrics", {})):
+        shown = ", ".join(f"{name} {number_text(found[name]['last'])}" for name in names[:MOST_METRICS])
+        yield f"Metrics: {shown}." + f" `skyfare metrics {run['name']}` has all." * (len(names) > MOST_METRICS)
+    for link in run.get("trackers", ()):
+        yield f"{link['name']}: {link['url']}"
     for node in sorted({gpu["node"] for gpu in run["gpus"]}):
         yield f"GPUs of node {node}: " + ", ".join(_gpu(gpu) for gpu in run["gpus"] if gpu["node"] == node)
     if use := run.get("gpu_use"):

@@ -77,6 +77,10 @@ def bench(parser: ArgumentParser) -> None:
     files.add_argument("--files", type=_count, default=50_000, metavar="N")
     files.add_argument("--rounds", type=_count, default=3, metavar="N")
 
+    logging = add("metrics", "bench.metrics", "time log_metrics against a print to a file")
+    logging.add_argument("--calls", type=_count, default=100_000, metavar="N")
+    logging.add_argument("--rounds", type=_count, default=5, metavar="N")
+
     bills = add("bills", "bench.bills", "time a large bill import against pyarrow merely reading the file")
     bills.add_argument("--rows", type=_count, nargs="+", default=[10**6, 10**7], metavar="N")
 

@@ -12,10 +12,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from skyfare import metrics
 from skyfare.hooks import _folder, _loops
 from skyfare.hooks._ownership import Ownership
 
@@ -115,6 +116,7 @@ class Session:
         self.total_steps = total_steps
         if not self.active:
             return
+        metrics.hooks_step = lambda: self.step
         if self.ranks.size == 1 and not self._name and (launched := _launched_processes()) > 1:
             raise RuntimeError(
                 f"This is one of {launched} processes, but its checkpointer knows of no other. Make it after "
@@ -140,6 +142,13 @@ class Session:
             self._say(f"resumed after {self.saved_step} steps{early}")
         self._last_save = time.monotonic()
         self._report()
+
+    def log(self, logged: Mapping[str, Any] | None, step: int) -> None:
+        """Pass on the numbers among what a framework logs. A named training's go under its name."""
+        if logged and self.ranks.rank == 0 and metrics.VARIABLE in os.environ:
+            start = f"{self._name}/" if self._name else ""
+            found = (metrics.numbers(f"{start}{name}", value, lambda _: None) for name, value in logged.items())
+            metrics.log_metrics({name: number for each in found for name, number in each}, step)
 
     def due(self, step: int, ready: bool = True) -> bool:
         """Whether to save now that `step` steps are done. Every rank must ask at the same steps, and be `ready`."""

@@ -87,6 +87,10 @@ class Checkpointer(TrainerCallback):
         else:
             self._ask(args, state, control)
 
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if self._final_buffers is None:  # a training with nothing left to do would report a loss of nearly zero
+            self._session.log(logs, state.global_step)
+
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         session, written = self._session, _trainers_folder(args, state)
         if self._asked_at is None:
@@ -115,6 +119,7 @@ class Checkpointer(TrainerCallback):
             session.exit_if_stopping()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._final_buffers = None
         self._session.finish(state.global_step, None)
 
     def _ask(self, args: Any, state: Any, control: Any) -> None:

@@ -81,6 +81,10 @@ class Checkpointer(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._step += batch + 1 - self._batch
+        self._session.log(logs, self._step)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._session.log(logs, self._step)
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._resuming:  # there was nothing left to train

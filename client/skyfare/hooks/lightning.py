@@ -65,6 +65,16 @@ class Checkpointer(Callback):
             self._opened = _torch.random_state(_loaders(trainer))
 
         loop._load_combined_loader_states = before_opening
+        connector = trainer._logger_connector
+        to_loggers = connector.log_metrics
+
+        def log_metrics(
+            metrics: Any, *args: Any, **kwargs: Any
+        ) -> None:  # a logger of ours would move Lightning's files
+            self._session.log(metrics, trainer.global_step)
+            to_loggers(metrics, *args, **kwargs)
+
+        connector.log_metrics = log_metrics
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         session, self._skipped = self._session, False
@@ -108,6 +118,8 @@ class Checkpointer(Callback):
             self._session.finish(trainer.global_step, None)
 
     def _write(self, trainer: Any, folder: Path) -> dict[str, Any]:
+        if self._session.stopping and trainer._logger_connector.should_update_logs:  # it exits before Lightning logs
+            self._session.log(trainer._logger_connector.metrics["log"], trainer.global_step)
         random = _torch.random_state(_loaders(trainer))
         trainer.save_checkpoint(folder / FILE, weights_only=False)
         return {"random": random, "opened": self._opened, "first_read": self._first_read}

@@ -46,6 +46,7 @@ def brief(execution: Execution, file_route: str = "") -> dict[str, Any]:
         "keep": workdirs.orders(attempt.run, task),
         "sets_keep": command.prepares or task.keep is not None,  # on a cluster, from this command on
         "rerun": on_cluster and (command.replay or command.executions.filter(stage__gte=Stage.READY).exists()),
+        "metrics": task.metrics,
         "log_prefix": f"(node {node.rank}) " if task.num_nodes > 1 else "",
         "log_offset": execution.log_offset,
         "stage": execution.stage,

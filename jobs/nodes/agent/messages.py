@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from core.validation import Line, Small
 from jobs.models import Stage
+from jobs.storage.metrics.reports import Batch
 
 
 class Registration(BaseModel):
@@ -28,6 +29,7 @@ class Report(BaseModel):
     interrupted: bool = False
     failure: Line = ""
     progress: Progress | None = None
+    metrics: Batch | None = None
 
 
 class Readiness(BaseModel):

@@ -25,6 +25,7 @@ from jobs.scheduling import wake
 from jobs.storage import logs, uploads
 from jobs.storage.data.mounts import without_secrets
 from jobs.storage.history import note
+from jobs.storage.metrics import reports
 from skyfare.errors import BadInput, NotFound, Refused
 
 LARGEST_LOG_CHUNK = 2**20
@@ -89,8 +90,13 @@ def _record(attempt: Attempt, rank: int, number: int, reported: messages.Report)
         if preparing == [(execution.pk,)]:
             pulses.bump(pulses.of_run(run.pk))
         execution.stage = max(before, reported.stage)
-        if reported.progress:
-            progress, exited = reported.progress.model_dump(), reported.stage == Stage.EXITED
+        progress = reported.progress and reported.progress.model_dump()
+        if batch := reported.metrics:
+            reports.record(run, execution, number, batch, now)
+            if batch.step is not None and not progress:
+                progress = step_times.from_metrics(batch.step, batch.total_steps)
+        if progress:
+            exited = reported.stage == Stage.EXITED
             execution.progress = step_times.timed(run, execution.progress, progress, now, exited=exited)
         if reported.stage == Stage.EXITED:
             execution.exit_code = 1 if reported.exit_code is None else reported.exit_code

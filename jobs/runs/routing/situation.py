@@ -129,7 +129,7 @@ def _saves(run: Run) -> QuerySet[Checkpoint]:
 def _reported(held: Sequence[Attempt]) -> dict[str, Any]:
     """The latest progress that the job's hooks reported."""
     reports = Execution.objects.filter(node__attempt__in=held[-3:]).order_by("-pk").values_list("progress", flat=True)
-    return next((each for each in reports if each.get("step") is not None), {})
+    return next((each for each in reports if each.get("step") is not None and not each.get("logged")), {})
 
 
 def _work(
