@@ -5,9 +5,10 @@ import statistics
 import subprocess
 import time
 from argparse import Namespace
+from datetime import timedelta
 from typing import Any
 
-from bench.kit import database, servers
+from bench.kit import database, seeding, servers
 from bench.kit.samples import Report, seconds
 from skyfare import local_server
 from skyfare.errors import SkyfareError
@@ -21,7 +22,9 @@ WAITING = {"resources": {"accelerators": "H100:8"}, "run": "true", "fallback": "
 TEXT = """A trivial run took {trivial_alone_seconds:.2f} s alone, and {trivial_beside_seconds:.2f} s beside \
 {waiting_runs:,} waiting runs: {beside_vs_alone:.2f} times.
 `jobs cancel -a` took {cancel_one_seconds:.2f} s for one waiting run, and {cancel_all_seconds:.2f} s for \
-{waiting_runs:,}: {cancel_all_vs_one:.1f} times."""
+{waiting_runs:,}: {cancel_all_vs_one:.1f} times.
+It had cancelled one run with a machine after {cancel_one_live_seconds:.2f} s, and {waiting_runs:,} after \
+{cancel_all_live_seconds:.2f} s: {cancel_all_live_vs_one:.1f} times."""
 
 
 def main(args: Namespace) -> Report:
@@ -37,6 +40,9 @@ def main(args: Namespace) -> Report:
         _queue(server, args.runs)
         beside = statistics.median(_trivial(server) for _ in range(ROUNDS))
         everything = _cancel(server, args.runs)
+        server.call("POST", "sandbox/market/", {"csv": seeding.market(2 * args.runs)})
+        one_live = statistics.median(_cancel_live(server, 1) for _ in range(3))
+        all_live = _cancel_live(server, args.runs)
     report = {
         "waiting_runs": args.runs,
         "trivial_alone_seconds": round(alone, 3),
@@ -45,6 +51,9 @@ def main(args: Namespace) -> Report:
         "cancel_one_seconds": round(one, 3),
         "cancel_all_seconds": round(everything, 3),
         "cancel_all_vs_one": round(everything / one, 1),
+        "cancel_one_live_seconds": round(one_live, 3),
+        "cancel_all_live_seconds": round(all_live, 3),
+        "cancel_all_live_vs_one": round(all_live / one_live, 1),
     }
     return report, TEXT.format(**report)
 
@@ -90,4 +99,25 @@ def _cancel(server: servers.Server, count: int) -> float:
     took = seconds(lambda: printed.append(subprocess.check_output(command, env=environment | server.environment)))
     if (states := [run["state"] for run in json.loads(printed[0])]) != ["cancelled"] * count:
         raise SkyfareError(f"{states.count('cancelled')} of {count} runs were cancelled.")
+    return took
+
+
+def _cancel_live(server: servers.Server, count: int) -> float:
+    """Until all are cancelled. The command then waits for their machines, which here are only rows."""
+    from django.db import transaction
+
+    from jobs.models import Run
+
+    with transaction.atomic():
+        seeding.running([1] * count, timedelta(days=1))
+    command, environment = local_server.python("skyfare", "jobs", "cancel", "-a", "-y")
+    began, under_way = time.monotonic(), Run.objects.filter(ended_at=None)
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, env=environment | server.environment, stdout=quiet, stderr=quiet) as cancelling:
+        while cancelling.poll() is None and under_way.exists():
+            time.sleep(0.02)
+        took = time.monotonic() - began
+        cancelling.terminate()
+    if left := under_way.count():
+        raise SkyfareError(f"{left} of {count} runs were not cancelled.")
     return took

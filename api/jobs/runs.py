@@ -66,6 +66,7 @@ class RunViewSet(viewsets.GenericViewSet):
     @action(["POST"], detail=True)
     def cancel(self, request: Request, name: str) -> Response:
         user = signed_in(request)
+        cancelling.refuse_replicas([lookup.find(user, name)])
         return Response(descriptions.describe_named(user, actions.cancel_named(user, name), name))
 
     @extend_schema(request=schemas.RunNames, responses=schemas.Runs, operation_id="runs_cancel_several")

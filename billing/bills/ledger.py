@@ -1,6 +1,7 @@
 """Makes staged bills current, spreads their shared charges, and clears away or brings back those that they replace."""
 
 from collections.abc import Iterable, Sequence
+from datetime import date, datetime
 
 from django.db import transaction
 from django.db.models import Max, Q, QuerySet, Sum
@@ -112,7 +113,8 @@ def bring_back(bills: list[Bill]) -> list[Bill]:
     others = current_bills().filter(provider=bill.provider, account=bill.account, simulated=bill.simulated)
     if bill.delivery:
         same = Q(source=bill.source) | under_another_name(bill.delivery)
-        others = others.filter(same, _same_period(bill), amortized=bill.amortized).exclude(delivery=bill.delivery)
+        covering = month_or_cycle(bill.format, bill.period, filed_before=bill.period, reaching=bill.through)
+        others = others.filter(same, covering, amortized=bill.amortized).exclude(delivery=bill.delivery)
         left_behind = bill.delivery.bills.filter(**bill.slot()).exclude(pk__in=[each.pk for each in bills])
         others = others.exclude(currency__in=left_behind.values("currency"))
     else:
@@ -127,11 +129,10 @@ def bring_back(bills: list[Bill]) -> list[Bill]:
     return old
 
 
-def _same_period(bill: Bill) -> Q:
-    """Its month, or a cycle that is filed under the month before and has taken all its days."""
-    if not closing.may_outlast_its_month(bill.format):
-        return Q(period=bill.period)
-    return Q(period=bill.period) | Q(period__lt=bill.period, through__gte=bill.through)
+def month_or_cycle(form: str, period: date, *, filed_before: date, reaching: datetime) -> Q:
+    """The bills of this month and, in a format whose cycles may span two, those that run on to some moment."""
+    cycles = Q(period__lt=filed_before, through__gte=reaching) if closing.may_outlast_its_month(form) else Q()
+    return Q(period=period) | cycles
 
 
 def mark_final(bills: Sequence[Bill]) -> None:

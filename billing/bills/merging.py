@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -111,9 +111,8 @@ def _rivals(delivery: Import, totals: BillTotals, options: Options) -> Iterator[
     provider, account, period, _ = totals.key
     bills = ledger.current_bills().filter(provider=provider, account=account, delivery__isnull=False)
     bills = bills.filter(amortized=totals.amortized, simulated=delivery.simulated).select_related("delivery")
-    when = Q(period=period)
-    if closing.may_outlast_its_month(totals.format):
-        when |= Q(through__gt=midnight(totals.first_day), period__lt=totals.through.date())
+    begun = midnight(totals.first_day) + timedelta.resolution
+    when = ledger.month_or_cycle(totals.format, period, filed_before=totals.through.date(), reaching=begun)
     yield from bills.filter(when, Q(source=options.source) | ledger.under_another_name(delivery))
 
 

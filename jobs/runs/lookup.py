@@ -23,16 +23,18 @@ def find(user: User, name: str) -> Run:
 
     A cluster's name passes to the next, and may be a number, so `id:12` is the way to mean one run for certain.
     """
-    runs = visible_runs(user) if name and "\0" not in name else Run.objects.none()
-    number = name.removeprefix("id:")
+    missing = NotFound(f"There is no run named {name}. `skyfare status` lists yours.", code="no_such_run")
+    if not name or "\0" in name:
+        raise missing
+    runs, number = visible_runs(user), name.removeprefix("id:")
     by_id = runs.filter(pk=int(number)) if number.isascii() and number.isdigit() and len(number) < 18 else runs.none()
     if run := (runs.filter(name=name) if number == name else by_id).first():
         return run
-    if chain := list(runs.filter(pipeline=name).order_by("pk")):
+    if chain := stages(user, name):
         return next((stage for stage in chain if stage.state != State.SUCCEEDED), chain[-1])
     if run := by_id.first():
         return run
-    raise NotFound(f"There is no run named {name}. `skyfare status` lists yours.", code="no_such_run")
+    raise missing
 
 
 def stages_or_run(user: User, name: str) -> list[Run]:

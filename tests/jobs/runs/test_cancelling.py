@@ -1,11 +1,17 @@
 """Cancelling many runs at once."""
 
+from datetime import timedelta
+
 import pytest
 
 from accounts.models import AuditEntry, Role, Team, User
-from jobs.models import Run, State, Ticket
+from bench.kit import seeding
+from jobs import pulses
+from jobs.models import Attempt, Run, State, Ticket
 from jobs.reconciler.step import reconcile
 from jobs.runs import actions, cancelling, pipelines
+from jobs.services import actions as services
+from jobs.services import replicas
 from jobs.storage import logs
 from notifications import subscriptions
 from notifications.models import Delivery
@@ -48,6 +54,27 @@ def test_runs_cancelled_together_are_left_as_one_cancelled_alone_and_none_gets_t
     assert actions.retry(user, waiting[0]).state == State.QUEUED
 
 
+def test_running_jobs_cancelled_together_are_left_as_one_cancelled_alone(world, monkeypatch):  # noqa: F811
+    def whole(run):
+        attempt = run.attempts.values_list("phase", "end_reason", "detail", "drain_until").get()
+        return traces(run), attempt, run.due_at, pulses.serial(pulses.of_run(run.pk)) > 0
+
+    user = world.submit().user
+    world.market(seeding.market(10).split("\n", 1)[1])
+    seeding.running([1, 1, 2], timedelta(days=1))
+    alone, *together = Run.objects.filter(state=State.RUNNING).order_by("pk")
+    subscriptions.subscribe(user, ["run.ended"], 1, url="https://hooks.invalid/")
+    actions.cancel(user, alone)
+    monkeypatch.setattr(actions, "cancel", None)
+    cancelling.cancel_all(user, [run.name for run in together])
+    assert whole(together[0]) == whole(together[1]) == whole(alone) and traces(alone)["told"]
+    world.settle(minutes=1)
+    for run in together:
+        reconcile(run.pk)
+    world.settle()
+    assert not Attempt.objects.filter(run__in=together, ended_at=None).exists()
+
+
 def test_a_pipeline_is_cancelled_and_described_whole(world):  # noqa: F811
     user, stage = world._asked("ada", {})
     name = pipelines.submit(user, "stages", [stage, stage], None).pipeline
@@ -64,3 +91,16 @@ def test_one_name_that_is_unknown_or_anothers_cancels_nothing(world):  # noqa: F
         with pytest.raises(error):
             cancelling.cancel_all(manager, [ours.name, other])
     assert set(Run.objects.values_list("state", flat=True)) == {State.WAITING}
+
+
+def test_a_replica_is_not_cancelled_only_to_be_bought_again(world, client):  # noqa: F811
+    job = world.submit()
+    task = {"resources": {"gpus": "A100:8", "ports": 80}, "service": {"readiness_probe": "/"}}
+    user, asked = world._asked("ada", task)
+    replicas.adjust(services.up(user, "chat", asked).pk)
+    replica = Run.objects.get(kind="replica")
+    client.force_login(user)
+    for path, body in ((f"{replica}/cancel/", {}), ("cancel/", {"runs": [job.name, replica.name]})):
+        reply = client.post(f"/api/v1/runs/{path}", body, "application/json")
+        assert reply.status_code == 409 and "`skyfare serve down chat`" in reply.json()["error"]["message"]
+    assert not Run.objects.exclude(ended_at=None).exists()
