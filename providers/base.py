@@ -28,6 +28,7 @@ class Connection:
     settings: Mapping[str, Any] = field(default_factory=dict)
     # pace(name, seconds) blocks until this worker's turn: calls under one name are that far apart across all workers.
     pace: Callable[[str, float], None] = lambda name, seconds: None
+    deployed: bool = True  # then credentials may not have the server run a command, or read a file of its own
 
     def tags(self, key: str) -> dict[str, str]:
         """What marks a resource as this installation's, and as that of the group with this key."""
@@ -99,6 +100,14 @@ class Group:
         return f"{self.key}-{index}"
 
 
+class Needs(NamedTuple):
+    """What the task itself asks of each node, for a provider that cuts machines to size. Zero where it does not say."""
+
+    cpus: float = 0
+    memory_gb: float = 0
+    disk_gb: int = 0
+
+
 @dataclass(frozen=True)
 class Launch:
     group: Group
@@ -114,6 +123,9 @@ class Launch:
     needs_ssh: bool = False  # the server will open a tunnel, so port 22 must be reachable
     stoppable: bool = False  # the machines will be stopped and started again
     reserved: bool = False  # it was chosen for its capacity reservation, and must not start outside one
+    needs: Needs = field(default_factory=Needs)
+    config: Any = None  # what the task's `config` has under this provider's name
+    registry_login: Mapping[str, str] | None = field(default=None, repr=False)  # where the descriptor `runs_images`
 
 
 @dataclass(frozen=True)

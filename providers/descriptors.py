@@ -69,6 +69,9 @@ class Descriptor:
     unbilled_states: tuple[MachineState, ...] = ()  # in which only a machine's disks and addresses are charged for
     notice_seconds: int | None = None  # before a spot machine is reclaimed; None where there is no spot
     evicts: bool = False  # it takes on-demand machines back too, so one that has vanished counts as reclaimed
+    runs_images: bool = False  # its machines are containers, so it starts the task's `docker:` image itself
+    # An async function of (connection, machine's id, node's port, server's port, note), in place of the SSH tunnel.
+    tunnel: str = ""
     identities: bool = False  # a team's nodes can be given an identity of the cloud's
     policy: Path | None = None  # the least rights that Skyfare needs, where they can be narrowed
     buckets: Buckets | None = None

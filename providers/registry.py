@@ -33,6 +33,7 @@ def connection_for(account: CloudAccount) -> Connection:
         credentials=unseal(account.credentials),
         settings={**defaults, **account.settings},
         pace=functools.partial(pace, account),
+        deployed=settings.DEPLOYED,
     )
 
 

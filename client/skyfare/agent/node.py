@@ -27,7 +27,7 @@ def main() -> None:
     settings = {name[len("SKYFARE_AGENT_") :]: os.environ.pop(name) for name in names}
     root = Path(os.environ.pop("SKYFARE_NODE_ROOT"))
     link = Link(settings["URL"], settings["TOKEN"], readying.network_of(root, settings))
-    machine = Machine(root, settings["CLOUD"], link, borrowed="DEAD_MAN" not in settings)
+    machine = Machine(root, settings["CLOUD"], link, borrowed=not settings.keys() & {"DEAD_MAN", "OWN_SYSTEM"})
     metadata_url = os.environ.pop("SKYFARE_METADATA_URL", None)
     try:
         readying.ready(machine, settings)
@@ -64,9 +64,16 @@ def _register(machine: Machine, url: str) -> None:
         identity.write_text(uuid.uuid4().hex)
     hint = os.environ.pop("SKYFARE_NODE_RANK", None)
     address = os.environ.get("SKYFARE_NODE_ADDRESS") or _own_address(url)
-    login, rank = pwd.getpwuid(os.getuid()).pw_name, hint and int(hint)
+    login, rank = _login(), hint and int(hint)
     asked = {"agent_id": identity.read_text(), "address": address, "login": login, "rank": rank}
     machine.rank = machine.link.post("nodes", asked)["rank"]
+
+
+def _login() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container may run as a user that its image does not list
+        return str(os.getuid())
 
 
 def _own_address(url: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from skyfare.agent import system
 from skyfare.agent.machine import Machine
 
 SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server", "/usr/lib/ssh/sftp-server")
@@ -41,10 +41,7 @@ _preparing = threading.Lock()
 @contextlib.contextmanager
 def session(machine: Machine, public_key: str) -> Iterator[socket.socket]:
     """The server has already decided that this key's owner may come in."""
-    program = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
-    if not program:
-        raise OSError("The node has no sshd. Install openssh-server on it (on the sandbox, on the server's host).")
-    folder = _prepared(machine)
+    program, folder = _program(machine), _prepared(machine)
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryDirectory(dir=folder) as own:
         keys, config = Path(own, "keys"), Path(own, "config")
@@ -60,6 +57,20 @@ def session(machine: Machine, public_key: str) -> Iterator[socket.socket]:
         finally:
             ours.close()
             daemon.wait()
+
+
+def _program(machine: Machine) -> str:
+    """Few containers' images have it."""
+    why = " (on the sandbox, on the server's host)"
+    with _preparing:
+        if not machine.borrowed and not system.program("sshd"):
+            try:
+                system.install("openssh-server")
+            except system.Failed as failure:
+                why = f", or use an image that has it: {failure}"
+    if not (program := system.program("sshd")):
+        raise OSError(f"The node has no sshd. Install openssh-server on it{why}.")
+    return program
 
 
 def _prepared(machine: Machine) -> Path:

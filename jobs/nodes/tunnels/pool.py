@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
 from asgiref.sync import sync_to_async
@@ -17,9 +17,7 @@ from jobs.models import Tunnel
 from jobs.reconciler.machines import tunnels
 from jobs.storage.history import note
 from providers.booting import ssh_user
-
-if TYPE_CHECKING:
-    from jobs.nodes.tunnels.link import Link
+from providers.registry import connection_for
 
 LOOK_SECONDS = 1
 BOOT_TIME = timedelta(minutes=3)  # until then, a closed port is expected
@@ -27,10 +25,10 @@ log = logging.getLogger(__name__)
 
 
 async def keep() -> None:
-    held: dict[tuple[int, str, str], asyncio.Task[None]] = {}
+    held: dict[tuple[object, ...], asyncio.Task[None]] = {}
     while not settings.PUBLIC_URL:
         try:
-            wanted = {(row.pk, row.address, row.user): row for row in await sync_to_async(_wanted)()}
+            wanted = {_key(row): row for row in await sync_to_async(_wanted)()}
         except DatabaseError as error:
             log.warning("Could not list the tunnels: %s", error)
             await sync_to_async(lambda: connection.close())()
@@ -45,22 +43,39 @@ def _wanted() -> list[Tunnel]:
     return list(tunnels.wanted().select_related("attempt__offer__account"))
 
 
+def _key(row: Tunnel) -> tuple[object, ...]:
+    """When this changes, the tunnel is opened afresh."""
+    account = row.attempt.offer.account
+    return row.pk, row.address, row.user, account.descriptor.tunnel and account.credentials
+
+
 async def _hold(row: Tunnel) -> None:
+    account, port = row.attempt.offer.account, urlsplit(local_url()).port or 80
+    if not account.descriptor.tunnel:
+        await _hold_ssh(row, port)
+        return
+    reach, record = await sync_to_async(connection_for)(account), sync_to_async(lambda problem: _record(row, problem))
+    await resolve_name(account.descriptor.tunnel)(reach, row.machine, tunnels.node_port(row.attempt), port, record)
+
+
+async def _hold_ssh(row: Tunnel, port: int) -> None:
     from jobs.nodes.tunnels.link import Link, hold  # asyncssh is loaded only once a node needs it
 
     own = row.attempt.offer.account.settings
     user = row.user or ssh_user(own)
     link = Link(row.address, user, tunnels.node_port(row.attempt), row.host_key, own.get("ssh_port", 22))
-    port = urlsplit(local_url()).port or 80
-    await hold(link, tunnels.private_keys(), port, sync_to_async(lambda problem: _record_problem(row, link, problem)))
+
+    def record(problem: str) -> None:
+        if link.host_key or timezone.now() >= row.attempt.created_at + BOOT_TIME:
+            _record(row, problem, link.host_key)
+
+    await hold(link, tunnels.private_keys(), port, sync_to_async(record))
 
 
-def _record_problem(row: Tunnel, link: "Link", problem: str) -> None:
-    if not link.host_key and timezone.now() < row.attempt.created_at + BOOT_TIME:
-        return
-    if (problem, link.host_key) != (row.problem, row.host_key):
+def _record(row: Tunnel, problem: str, host_key: str = "") -> None:
+    if (problem, host_key) != (row.problem, row.host_key):
         if problem and not row.problem:
             with locked(row.attempt.run_id) as run:
                 note(run, f"The tunnel to a node is down, and we keep trying. {problem}")
-        row.problem, row.host_key = problem, link.host_key
+        row.problem, row.host_key = problem, host_key
         row.save(update_fields=["problem", "host_key"])

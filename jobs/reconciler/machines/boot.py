@@ -9,13 +9,15 @@ from django.conf import settings
 from django.utils import timezone
 
 from accounts.tokens import digest, local_url
+from core.fields import unseal
 from jobs.models import Attempt, Kind
 from jobs.reconciler.machines import tunnels
 from jobs.runs import limits
-from providers.base import Launch
+from providers.base import Launch, Needs
 from providers.registry import why_unstoppable
 from skyfare.agent.network import Network
 from skyfare.gpus import GPUS
+from skyfare.spec import Candidate, units
 
 HERE = Path(__file__).parent
 DOCKER = "docker:"
@@ -55,12 +57,38 @@ def _network_settings(attempt: Attempt) -> dict[str, str]:
     return values
 
 
+def container_of(attempt: Attempt) -> tuple[str, dict[str, str] | None]:
+    """The task's image, and how to sign in to its registry."""
+    command = attempt.run.commands.earliest("number")
+    given = {**command.task.envs, **unseal(command.secrets)}
+    login = {
+        part.lower(): given.get(f"SKYFARE_DOCKER_{part}") or given.get(f"SKYPILOT_DOCKER_{part}") or ""
+        for part in ("USERNAME", "PASSWORD", "SERVER")
+    }
+    image = (attempt.run.task.candidates[attempt.candidate].image_in(attempt.offer.region) or "").removeprefix(DOCKER)
+    if login["server"] and not image.startswith(f"{login['server']}/") and "docker.io" not in login["server"]:
+        image = f"{login['server']}/{image}"  # as SkyPilot does
+    return image, login if login["password"] else None
+
+
+def _needs(candidate: Candidate) -> Needs:
+    asked = candidate.resources
+    return Needs(
+        cpus=units.count(asked.cpus).value if asked.cpus else 0,
+        memory_gb=units.gigabytes(asked.memory).value if asked.memory else 0,
+        disk_gb=candidate.disk_gb if asked.disk_size else 0,
+    )
+
+
 def launch_request(attempt: Attempt, token: str) -> Launch:
     run = attempt.run
     candidate = run.task.candidates[attempt.candidate]
     left = limits.time_left(run, run.attempts.all(), timezone.now())
     account, image = attempt.offer.account, candidate.image_in(attempt.offer.region) or ""
     container = image.startswith(DOCKER) and not account.simulated
+    login, config = None, run.task.config if isinstance(run.task.config, dict) else {}
+    if container and account.descriptor.runs_images:
+        container, (image, login) = False, container_of(attempt)
     disks = not USES_RAW_DISKS.search(f"{run.task.setup}\n{run.task.run}")
     return Launch(
         group=attempt.group,
@@ -76,4 +104,7 @@ def launch_request(attempt: Attempt, token: str) -> Launch:
         stoppable=run.kind == Kind.CLUSTER and not why_unstoppable(attempt.offer.provider, attempt.offer.market),
         reserved=attempt.reserved,
         needs_ssh=tunnels.needed(attempt),
+        needs=_needs(candidate),
+        config=config.get(account.cloud),
+        registry_login=login,
     )

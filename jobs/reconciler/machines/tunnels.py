@@ -28,7 +28,8 @@ def node_port(attempt: Attempt) -> int:
 
 def record(attempt: Attempt, machines: Sequence[Machine]) -> None:
     if needed(attempt):
-        private = attempt.offer.account.settings.get("private")
+        account = attempt.offer.account
+        private = account.settings.get("private") or account.descriptor.tunnel
         for machine in machines:
             # A machine that is to have a public address may get its private one first.
             if address := machine.public_address or (private and machine.private_address):
