@@ -8,6 +8,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.utils import timezone
 
+from core import sql
 from core.fields import SealedField
 
 
@@ -187,4 +188,4 @@ class Installation(models.Model):
 
     @classmethod
     def get(cls) -> "Installation":
-        return cls.objects.get_or_create(pk=1)[0]
+        return (sql.find(cls, pk=1) or cls.objects.get_or_create(pk=1))[0]

@@ -28,6 +28,7 @@ app.conf.update(
 if settings.REDIS_URL:
     app.conf.broker_url = settings.REDIS_URL
     app.conf.broker_transport_options = {"socket_connect_timeout": 2, "socket_timeout": 10, "max_retries": 0}
+    app.conf.broker_transport_options["ack_emulation"] = False  # a lost message is sent again from its row
 else:
     app.conf.broker_url = "memory://localhost"  # only so that Celery does not look for AMQP
     app.conf.broker_transport = "operations.broker:Transport"

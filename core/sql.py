@@ -1,45 +1,165 @@
-"""Plain SQL, for the few statements that every node's call makes. Everything else uses the ORM.
+"""Statements that are built once, for what every node's call and every move does. Everything else uses the ORM.
 
-The ORM takes several times longer to build such a statement than the database takes to run it.
+The ORM takes several times longer to build a statement than the database takes to run it. Nothing here sends a signal.
 """
 
 import functools
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from django.db import connection, models
+from django.db.models.expressions import RawSQL
+from django.db.models.fields.related_descriptors import ForwardManyToOneDescriptor
 
 Row = TypeVar("Row", bound=models.Model)
+MOST_INSERTED = 500  # rows in one statement
 
 
 def execute(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     """Returns the rows, if there are any. Times go in and come out aware on either database."""
     with _cursor() as cursor:
         on_sqlite = cursor.db.vendor == "sqlite"
-        cursor.execute(statement, [_to_utc(each) for each in values] if on_sqlite else values)
+        cursor.execute(statement, [_for_sqlite(each) for each in values] if on_sqlite else values)
         rows = cursor.fetchall() if statement.startswith("SELECT") or " RETURNING " in statement else []
     return [tuple(map(_from_utc, row)) for row in rows] if on_sqlite else rows
 
 
 def select(model: type[Row], where: str, *values: Any, lock: bool = False) -> list[Row]:
     """`lock` is as `select_for_update(no_key=True)`."""
-    start, names, converters = _columns(model)
-    locking = " FOR NO KEY UPDATE" if lock and connection.vendor == "postgresql" else ""
+    return _rows(model, (), f"{_columns(model, ())[0]} WHERE {where}{_locking(lock)}", values)
+
+
+def find(
+    model: type[Row], *, order: str = "", limit: int | None = None, defer: tuple[str, ...] = (), **lookups: Any
+) -> list[Row]:
+    """As `filter(**lookups)`, with `exact`, `in`, `isnull`, `gt` and its kin. A related row is given by its id."""
+    shape, values = _shape(lookups)
+    statement, places = _compiled(model, shape, order, limit, defer)
+    return _rows(model, defer, statement, [values[place] for place in places]) if statement else []
+
+
+def exists(model: type[models.Model], **lookups: Any) -> bool:
+    shape, values = _shape(lookups)
+    statement, places = _compiled(model, shape, "", 1, None)
+    return bool(statement and execute(statement, *(values[place] for place in places)))
+
+
+def get(model: type[Row], pk: Any, *, lock: bool = False) -> Row:
+    for row in select(model, f'"{model._meta.pk.column}" = %s', pk, lock=lock):
+        return row
+    raise model.DoesNotExist(f"No {model.__name__} has the id {pk}.")  # type: ignore[attr-defined]
+
+
+def get_unless_locked(model: type[Row], pk: Any) -> Row | None:
+    """Locks the row, unless another transaction has."""
+    where = f'"{model._meta.pk.column}" = %s{_locking(True, " SKIP LOCKED")}'
+    return next(iter(select(model, where, pk)), None)
+
+
+def insert(row: Row) -> Row:
+    ((row.pk,),) = _insert([row], f'RETURNING "{row._meta.pk.column}"')
+    row._state.adding, row._state.db = False, "default"
+    return row
+
+
+def insert_missing(rows: Sequence[models.Model]) -> None:
+    """As `bulk_create(rows, ignore_conflicts=True)`."""
+    for start in range(0, len(rows), MOST_INSERTED):
+        _insert(rows[start : start + MOST_INSERTED], "ON CONFLICT DO NOTHING")
+
+
+def save(row: models.Model, *names: str) -> None:
+    """As `row.save(update_fields=names)`."""
+    update(type(row), [row.pk], **{name: row.serializable_value(name) for name in names})
+
+
+def update(model: type[models.Model], pks: Sequence[Any], /, **changes: Any) -> None:
+    start, fields = _update(model, tuple(changes))
+    with _cursor() as cursor:
+        values = [field.get_db_prep_save(new, cursor.db) for field, new in zip(fields, changes.values(), strict=True)]
+        cursor.execute(f"{start} IN {_marks(len(pks))}", [*values, *pks])
+
+
+def delete(model: type[models.Model], pks: Sequence[Any]) -> None:
+    """For rows that no other row refers to."""
+    if pks:
+        execute(f'DELETE FROM {model._meta.db_table} WHERE "{model._meta.pk.column}" IN {_marks(len(pks))}', *pks)
+
+
+def relations(model: type[Row]) -> type[Row]:
+    """Decorates a model, so that following one of its foreign keys is a `get`."""
+    for field in model._meta.local_fields:
+        if field.is_relation:
+            setattr(model, field.name, _Relation(field))
+    return model
+
+
+class _Relation(ForwardManyToOneDescriptor):
+    def get_object(self, instance: models.Model) -> Any:
+        field: Any = self.field
+        return get(field.related_model, getattr(instance, field.attname))
+
+
+def _rows(model: type[Row], defer: tuple[str, ...], statement: str, values: Sequence[Any]) -> list[Row]:
+    _, names, converters = _columns(model, defer)
     found = []
-    for row in map(list, execute(f"{start} WHERE {where}{locking}", *values)):
+    for row in map(list, execute(statement, *values)):
         for index, convert in converters:
             row[index] = convert(row[index])
         found.append(model.from_db("default", names, row))
     return found
 
 
-def save(row: models.Model, *names: str) -> None:
-    """As `row.save(update_fields=names)`, with no signal sent."""
-    statement, fields = _update(type(row), names)
+def _insert(rows: Sequence[models.Model], ending: str) -> list[tuple[Any, ...]]:
+    meta = rows[0]._meta
+    fields: list[Any] = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    columns, one = ", ".join(f'"{field.column}"' for field in fields), _marks(len(fields))
     with _cursor() as cursor:
-        values = [field.get_db_prep_save(getattr(row, field.attname), cursor.db) for field in fields]
-        cursor.execute(statement, [*values, row.pk])
+        values = [field.get_db_prep_save(field.pre_save(row, True), cursor.db) for row in rows for field in fields]
+        cursor.execute(
+            f"INSERT INTO {meta.db_table} ({columns}) VALUES {', '.join([one] * len(rows))} {ending}", values
+        )
+        return cursor.fetchall() if ending.startswith("RETURNING") else []
+
+
+def _marks(count: int) -> str:
+    return f"({', '.join(['%s'] * count)})"
+
+
+def _locking(lock: bool, how: str = "") -> str:
+    return f" FOR NO KEY UPDATE{how}" if lock and connection.vendor == "postgresql" else ""
+
+
+def _shape(lookups: dict[str, Any]) -> tuple[tuple[tuple[str, Any], ...], list[Any]]:
+    """What decides the statement's text, and the values that go into it. None, true and false are part of the text."""
+    shape, values = list[tuple[str, Any]](), list[Any]()
+    for name, value in lookups.items():
+        if value is None or isinstance(value, bool):
+            shape.append((name, value))
+        else:
+            several = list(value) if name.endswith("__in") else [value]
+            shape.append((name, range(len(values), len(values) + len(several))))
+            values += several
+    return tuple(shape), values
+
+
+@functools.lru_cache(1000)
+def _compiled(
+    model: Any, shape: tuple[tuple[str, Any], ...], order: str, limit: int | None, defer: tuple[str, ...] | None
+) -> tuple[str, Sequence[int]]:
+    """The ORM's statement, with each value's place among the values in its stead. It is empty if no row can match."""
+    lookups = dict(shape)
+    for name, places in shape:
+        if isinstance(places, range):
+            if not places:
+                return "", ()
+            lookups[name] = list(places) if name.endswith("__in") else RawSQL("%s", [places[0]])
+    rows = model._base_manager.filter(**lookups)
+    rows = rows.order_by().values("pk") if defer is None else rows.defer(*defer)
+    statement, marks = (rows.order_by(order) if order else rows)[:limit].query.sql_with_params()
+    return statement, [int(each) for each in marks]
 
 
 def _cursor() -> Any:
@@ -56,7 +176,9 @@ def _cursor() -> Any:
         driver.cursor_factory = usual
 
 
-def _to_utc(value: Any) -> Any:
+def _for_sqlite(value: Any) -> Any:
+    if isinstance(value, uuid.UUID):
+        return value.hex
     return str(value.astimezone(UTC).replace(tzinfo=None)) if isinstance(value, datetime) else value
 
 
@@ -65,8 +187,9 @@ def _from_utc(value: Any) -> Any:
 
 
 @functools.cache
-def _columns(model: Any) -> tuple[str, list[str], list[tuple[int, Callable[[Any], Any]]]]:
-    fields, converters = model._meta.concrete_fields, list[tuple[int, Callable[[Any], Any]]]()
+def _columns(model: Any, defer: tuple[str, ...]) -> tuple[str, list[str], list[tuple[int, Callable[[Any], Any]]]]:
+    fields = [field for field in model._meta.concrete_fields if field.name not in defer]
+    converters = list[tuple[int, Callable[[Any], Any]]]()
     for index, field in enumerate(fields):
         kind = field.target_field if field.is_relation else field
         if hasattr(kind, "from_db_value"):
@@ -81,4 +204,4 @@ def _columns(model: Any) -> tuple[str, list[str], list[tuple[int, Callable[[Any]
 def _update(model: Any, names: tuple[str, ...]) -> tuple[str, list[Any]]:
     fields = [model._meta.get_field(name) for name in names]
     changes = ", ".join(f'"{field.column}" = %s' for field in fields)
-    return f'UPDATE {model._meta.db_table} SET {changes} WHERE "{model._meta.pk.column}" = %s', fields
+    return f'UPDATE {model._meta.db_table} SET {changes} WHERE "{model._meta.pk.column}"', fields

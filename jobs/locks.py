@@ -34,6 +34,4 @@ from jobs.models import Run
 def locked(run_id: int) -> Iterator[Run]:
     """A transaction in which nothing else changes the run, its attempts or its commands. Call no cloud inside it."""
     with transaction.atomic():
-        if not (found := sql.select(Run, "id = %s", run_id, lock=True)):
-            raise Run.DoesNotExist(run_id)
-        yield found[0]
+        yield sql.get(Run, run_id, lock=True)

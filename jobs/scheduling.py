@@ -7,16 +7,22 @@ from typing import Any
 
 from celery import current_app
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from core import sql
-from jobs.models import WANTED, Attempt, LaunchState, Node, Run, State
+from jobs.models import WANTED, Attempt, LaunchState, Run, State
 from pricing import cooldowns
 
 RESEND_AFTER = timedelta(seconds=10)
 BATCH, WAITING_BATCH = 500, 50
-OPEN_ATTEMPT = "SELECT 1 FROM jobs_attempt WHERE run_id = %s AND ended_at IS NULL LIMIT 1"
+DUE = "due_at <= %s"
+DUE_AND_UNLEASED = f"{DUE} AND (lease IS NULL OR lease_until <= %s)"
+UNWATCHED = "due_at IS NULL AND ended_at IS NULL"
+SILENT = "id IN (SELECT attempt_id FROM jobs_node WHERE silent_at < %s)"
+ONLY_WAITS = f"""(state = '{State.WAITING}'
+    AND NOT EXISTS (SELECT 1 FROM jobs_attempt WHERE run_id = jobs_run.id AND ended_at IS NULL))"""
+FIRST_LAUNCH = f"""(launch = '{LaunchState.NEW}' AND phase IN {tuple(map(str, WANTED))}
+    AND NOT EXISTS (SELECT 1 FROM jobs_attempt past WHERE run_id = jobs_attempt.run_id AND started_at IS NOT NULL))"""
 log = logging.getLogger(__name__)
 
 
@@ -33,7 +39,7 @@ def send(task: str, queue: str, *args: Any) -> None:
 def wake(run: Run) -> None:
     run.due_at = timezone.now()
     sql.save(run, "due_at")
-    only_waits = run.state == State.WAITING and not sql.execute(OPEN_ATTEMPT, run.pk)
+    only_waits = run.state == State.WAITING and not sql.exists(Attempt, run=run.pk, ended_at=None)
     send("reconsider" if only_waits else "reconcile", "short", run.pk)
 
 
@@ -50,30 +56,27 @@ def wake_waiting(**_: Any) -> None:
 
 
 def wanted_offers() -> Iterator[int]:
-    yield from Attempt.objects.filter(ended_at=None).values_list("offer_id", flat=True)
+    yield from Attempt.objects.filter(ended_at=None).order_by().values_list("offer_id", flat=True).distinct()
     for candidates in Run.objects.filter(state=State.WAITING).values_list("quote__candidates", flat=True)[:BATCH]:
         yield from (candidate["offer_id"] for candidate in candidates or [])
 
 
 def send_due() -> None:
+    """It changes one row at a time: see jobs.locks."""
     now = timezone.now()
-    silent = Node.objects.filter(silent_at__lt=now).values("attempt")
-    unwatched = Attempt.objects.filter(pk__in=silent, due_at=None, ended_at=None).values_list("pk", flat=True)
-    for pk in unwatched[:BATCH]:  # one at a time: see jobs.locks
-        Attempt.objects.filter(pk=pk, due_at=None, ended_at=None).update(due_at=now)
-    unleased = Attempt.objects.filter(Q(lease=None) | Q(lease_until__lte=now))
-    only_waits = Q(state=State.WAITING) & ~Exists(Attempt.objects.filter(run=OuterRef("pk"), ended_at=None))
-    had_machines = Exists(Attempt.objects.filter(run=OuterRef("run"), started_at__isnull=False))
-    first_launch = Q(launch=LaunchState.NEW, phase__in=WANTED) & ~had_machines
-    for task, queue, rows, which, most in (
-        ("reconcile", "short", Run.objects.all(), ~only_waits, BATCH),
-        ("call_cloud", "long", unleased, ~first_launch, BATCH),
-        ("launch", "long", unleased, first_launch, BATCH),
-        ("reconsider", "short", Run.objects.all(), only_waits, WAITING_BATCH),
+    for (pk,) in sql.execute(f"SELECT id FROM jobs_attempt WHERE {UNWATCHED} AND {SILENT} LIMIT {BATCH}", now):
+        sql.execute(f"UPDATE jobs_attempt SET due_at = %s WHERE id = %s AND {UNWATCHED}", now, pk)
+    for task, queue, table, is_due, which, most in (
+        ("reconcile", "short", "jobs_run", DUE, f"NOT {ONLY_WAITS}", BATCH),
+        ("call_cloud", "long", "jobs_attempt", DUE_AND_UNLEASED, f"NOT {FIRST_LAUNCH}", BATCH),
+        ("launch", "long", "jobs_attempt", DUE_AND_UNLEASED, FIRST_LAUNCH, BATCH),
+        ("reconsider", "short", "jobs_run", DUE, ONLY_WAITS, WAITING_BATCH),
     ):
-        due = rows.filter(due_at__lte=now)
-        for pk in due.filter(which).order_by("due_at").values_list("pk", flat=True)[:most]:
-            if due.filter(pk=pk).update(due_at=now + RESEND_AFTER):
+        times = [now] * is_due.count("%s")
+        take = f"UPDATE {table} SET due_at = %s WHERE id = %s AND {is_due} RETURNING id"
+        oldest = f"SELECT id FROM {table} WHERE {is_due} AND {which} ORDER BY due_at LIMIT {most}"
+        for (pk,) in sql.execute(oldest, *times):
+            if sql.execute(take, now + RESEND_AFTER, pk, *times):
                 send(task, queue, pk)
     if cooldowns.remove_ended(now):
         wake_waiting()

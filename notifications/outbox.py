@@ -13,6 +13,7 @@ from django.utils import timezone
 from accounts.models import Role, User
 from accounts.people import can_email
 from accounts.tokens import local_url
+from core import sql
 from core.fields import unseal
 from core.times import iso
 from jobs.experiments.lookup import url_of
@@ -28,7 +29,7 @@ KEPT = timedelta(days=14)
 
 def subscribers(run: Run, *topics: str) -> list[Subscription]:
     """A member who has left the run's team is not notified."""
-    wanting = Subscription.objects.filter(Q(team=run.team_id) | Q(team=None, user=run.user_id))
+    wanting = sql.select(Subscription, "team_id = %s OR (team_id IS NULL AND user_id = %s)", run.team_id, run.user_id)
     if not (found := [each.pk for each in wanting if set(topics) & set(each.events)]):
         return []  # the usual case, which skips the joins below
     allowed = Q(user__is_active=True) & (~Q(user__role=Role.MEMBER) | Q(user__teams=run.team_id))

@@ -54,11 +54,11 @@ def draws_on(cooldown: CoolDown, offer: Offer) -> bool:
 
 def reopen_quotas(offer: Offer) -> bool:
     """A machine of this offer has gone, which makes room. Returns whether any quota was closed."""
-    closed = CoolDown.objects.filter(account=offer.account_id).exclude(quota="")
-    found = [each.pk for each in closed if draws_on(each, offer)]
+    if not (found := [each.pk for each in sql.find(CoolDown, account=offer.account_id) if draws_on(each, offer)]):
+        return False
     # A row that another transaction holds is being deleted there, and waiting for it could deadlock.
     free = CoolDown.objects.filter(pk__in=found).select_for_update(skip_locked=True)
-    return bool(found) and bool(CoolDown.objects.filter(pk__in=[each.pk for each in free]).delete()[0])
+    return bool(CoolDown.objects.filter(pk__in=[each.pk for each in free]).delete()[0])
 
 
 def reopen_full(offer: Offer) -> None:
@@ -80,7 +80,7 @@ class CoolDowns:
 
     def __init__(self) -> None:
         self._by_place: dict[tuple[int, int | None, str], list[CoolDown]] = defaultdict(list)
-        for each in CoolDown.objects.filter(until__gt=timezone.now()).order_by("-until"):
+        for each in sql.find(CoolDown, until__gt=timezone.now(), order="-until"):
             self._by_place[each.account_id, each.offer_id, each.region].append(each)
 
     def closing(self, offer: Offer, nodes: int = 1, disk_gb: int = DEFAULT_DISK_GB) -> list[CoolDown]:

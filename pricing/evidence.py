@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from django.db import transaction
 from django.utils import timezone
 
+from core import sql
 from pricing import router
 from pricing.models import SPOT, Evidence, Offer
 from pricing.router import survival
@@ -13,16 +14,15 @@ NO_RECORD = router.Record()
 MAX_IDS = 500  # beyond this many offers, reading all the evidence is quicker than naming them
 
 
-@transaction.atomic
+@transaction.atomic(savepoint=False)
 def observe(offer: Offer, *, up: bool) -> None:
     """A launch was granted; or it was refused, or its machines reclaimed."""
     if offer.market != SPOT:
         return
-    agreeing = Evidence.objects.filter(offer=offer, record__up=up)
     # In a wave, hundreds of runs bring the same news at once. While one writes it down, the rest need not wait.
-    if row := agreeing.select_for_update(skip_locked=True).first():
+    if row := sql.get_unless_locked(Evidence, offer.pk):
         _add(row, up)
-    elif not agreeing.exists():
+    elif not any(each.record.get("up") == up for each in sql.find(Evidence, offer=offer.pk)):
         _add(Evidence.objects.select_for_update().get_or_create(offer=offer)[0], up)
 
 
@@ -36,14 +36,13 @@ def still_up(offer_id: int) -> None:
 
 def _add(row: Evidence, up: bool) -> None:
     row.record = survival.observe(router.Record(**row.record), survival.hours(timezone.now()), up)._asdict()
-    row.save(update_fields=["record"])
+    sql.save(row, "record")
 
 
 def signals_for(offers: Sequence[Offer]) -> dict[int, router.Signal]:
     spot = [offer for offer in offers if offer.market == SPOT]
-    rows = Evidence.objects.all()
-    rows = rows if len(spot) > MAX_IDS else rows.filter(offer__in=[offer.pk for offer in spot])
-    records = {pk: router.Record(**record) for pk, record in rows.values_list("offer", "record")}
+    rows = sql.find(Evidence) if len(spot) > MAX_IDS else sql.find(Evidence, offer__in=[offer.pk for offer in spot])
+    records = {row.pk: router.Record(**row.record) for row in rows}
     return {
         offer.pk: router.Signal(offer.obtainability, offer.reclaims_per_hour, records.get(offer.pk, NO_RECORD))
         for offer in spot

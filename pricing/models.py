@@ -4,6 +4,7 @@ from typing import Any
 from django.db import models
 from django.utils import timezone
 
+from core import sql
 from core.fields import MoneyField
 from providers.base import Listing
 from providers.descriptors import owned_providers
@@ -19,6 +20,7 @@ class Sighting(models.Model):
     seen_at = models.DateTimeField()
 
 
+@sql.relations
 class Offer(models.Model):
     """An instance type in a zone on a market. Prices are in USD for one machine."""
 

@@ -7,12 +7,15 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
 
 from django.db import DatabaseError, connection, models
 from django.utils import timezone
 
+from core import sql
+
 LEASE = timedelta(seconds=15)
+TAKE = "UPDATE {} SET lease = %s, lease_until = %s WHERE id = %s AND (lease IS NULL OR lease_until <= %s) RETURNING id"
+GIVE_UP = "UPDATE {} SET lease = NULL WHERE id = %s AND lease = %s"
 log = logging.getLogger(__name__)
 
 
@@ -24,7 +27,7 @@ class Leased(models.Model):
         abstract = True
 
 
-_held: dict[uuid.UUID, models.QuerySet[Any]] = {}
+_held: dict[uuid.UUID, tuple[type[Leased], int]] = {}
 _renewer: threading.Thread | None = None
 _starting = threading.Lock()
 
@@ -33,19 +36,16 @@ _starting = threading.Lock()
 def leased(model: type[Leased], pk: int) -> Iterator[uuid.UUID | None]:
     """Yields the lease, or None if another worker has it. Save only while the row's `lease` is still this one."""
     lease, now = uuid.uuid4(), timezone.now()
-    row = model._default_manager.filter(pk=pk)
-    if not row.filter(models.Q(lease=None) | models.Q(lease_until__lte=now)).update(
-        lease=lease, lease_until=now + LEASE
-    ):
+    if not sql.execute(TAKE.format(table := model._meta.db_table), lease, now + LEASE, pk, now):
         yield None
         return
-    _held[lease] = ours = row.filter(lease=lease)
+    _held[lease] = model, pk
     _start_renewer()
     try:
         yield lease
     finally:
         del _held[lease]
-        ours.update(lease=None)
+        sql.execute(GIVE_UP.format(table), pk, lease)
 
 
 def _start_renewer() -> None:
@@ -64,7 +64,8 @@ def _renew() -> None:
         held = dict(_held)
         try:
             for lease in before & held.keys():
-                held[lease].update(lease_until=timezone.now() + LEASE)
+                model, pk = held[lease]
+                model._default_manager.filter(pk=pk, lease=lease).update(lease_until=timezone.now() + LEASE)
         except DatabaseError as error:
             log.warning("Could not renew leases: %s", error)
             connection.close()

@@ -6,8 +6,8 @@ from typing import Any
 
 from django.db.models import Min, Q
 
-from billing.accrual import records, waste
-from billing.models import CostRecord, DailyAccrual
+from billing.accrual import records, rollup, waste
+from billing.models import Charge, CostRecord, CostStatus, DailyAccrual
 from core import sql
 from jobs.models import Attempt
 from pricing import offers
@@ -17,11 +17,11 @@ from pricing.models import ON_DEMAND, SPOT, Offer
 def open_record(attempt: Attempt, **_: Any) -> None:
     offer, on_demand = attempt.offer, None
     if offer.market == SPOT:
-        same = Offer.objects.filter(account_id=offer.account_id, provider=offer.provider, region=offer.region)
-        prices = same.filter(instance_type=offer.instance_type, market=ON_DEMAND).values_list("price_per_hour")
-        on_demand = min((price * attempt.num_nodes for (price,) in prices), default=None)
-    other_market = {"on_demand_per_hour": on_demand, "spot_share": _spot_share(attempt)}
-    CostRecord.objects.get_or_create(attempt=attempt, defaults=other_market)
+        same = {name: getattr(offer, name) for name in ("account_id", "provider", "region", "instance_type")}
+        prices = [each.price_per_hour for each in sql.find(Offer, **same, market=ON_DEMAND)]
+        on_demand = min(prices) * attempt.num_nodes if prices else None
+    record = CostRecord(attempt_id=attempt.pk, on_demand_per_hour=on_demand, spot_share=_spot_share(attempt))
+    sql.insert_missing([record])
 
 
 def _spot_share(attempt: Attempt) -> float | None:
@@ -40,7 +40,8 @@ def _spot_share(attempt: Attempt) -> float | None:
 def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decimal, share: float = 1, **_: Any) -> None:
     """`share` is the part of its machines that the cloud was charging for."""
     (record,) = sql.select(CostRecord, "attempt_id = %s", attempt.pk, lock=True)
-    day = DailyAccrual.objects.get_or_create(record=record, day=start.date())[0]
+    today: dict[str, Any] = {"record_id": record.pk, "day": start.date()}
+    (day,) = sql.find(DailyAccrual, **today) or [sql.insert(DailyAccrual(**today))]
     seconds = 0 if attempt.is_off else (end - start).total_seconds()  # a stopped cluster pays only for its disks
     for row in (record, day):
         row.accrued += amount
@@ -51,11 +52,16 @@ def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decima
     if end > start:
         waste.sort(record, day, attempt, start, end, amount)
     sql.save(record, "accrued", "gpu_seconds", "measured_seconds", "busy_seconds")
-    day.save(update_fields=["accrued", "gpu_seconds", "saving", *waste.FIELDS])
+    sql.save(day, "accrued", "gpu_seconds", "saving", *waste.FIELDS)
+    rollup.mark([day.day])
 
 
 def close_record(attempt: Attempt, **_: Any) -> None:
-    for record in CostRecord.objects.filter(attempt=attempt):
+    for record in sql.select(CostRecord, "attempt_id = %s", attempt.pk, lock=True):
         if attempt.end_reason in waste.INTERRUPTED and attempt.running_at:
-            waste.add_unsaved_work(record, attempt)
-        records.refresh([record.pk])
+            rollup.mark(waste.add_unsaved_work(record, attempt))
+        if record.billed is None and not sql.exists(Charge, record=record.pk):  # as is usual: bills come later
+            record.status = CostStatus.AWAITING_BILL
+            sql.save(record, "status")
+        else:
+            records.refresh([record.pk])

@@ -14,6 +14,7 @@ from django.db.models import F, Q, Sum
 from billing.accrual import ceilings, waste
 from billing.charges import charge_sums, runs_charges_on
 from billing.models import Charge, DailyAccrual, DailySpend, StaleDay
+from core import sql
 from skyfare.dimensions import LABELS, SUMMED_DAILY
 
 RUN = "record__attempt__run__"
@@ -27,7 +28,7 @@ def sums(names: Iterable[str]) -> dict[str, Sum]:
 
 
 def mark(days: Iterable[date]) -> None:
-    StaleDay.objects.bulk_create([StaleDay(day=day) for day in set(days)])
+    sql.insert_missing([StaleDay(day=day) for day in set(days)])
 
 
 def mark_where(condition: Q) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from billing.models import USD, CostRecord, DailyAccrual
 from billing.money import ZERO
 from core import sql
 from core.fields import MoneyField
-from jobs.models import Activity, Attempt, Cluster, EndReason, Kind, Stage, State
+from jobs.models import Activity, Attempt, Checkpoint, Cluster, EndReason, Event, Kind, Stage, State
 from pricing.models import ON_DEMAND
 
 INTERRUPTED = (EndReason.RECLAIMED, EndReason.LOST)
@@ -95,9 +95,10 @@ def _times(attempt: Attempt, start: datetime, end: datetime) -> Times:
     running, end = attempt.running_at or end, min(end, attempt.released_at or end)
     if start >= end or (running >= end and attempt.run.kind != Kind.CLUSTER):
         return Times(0, 0)
-    changes = attempt.run.events.exclude(new="").values_list("at", "new")
-    before = changes.filter(at__lte=start).last() or (start, State.RUNNING)
-    states = [(start, before[1]), *changes.filter(at__gt=start, at__lt=end)]
+    changes: dict[str, Any] = {"run": attempt.run_id, "new__gt": ""}
+    before = sql.find(Event, **changes, at__lte=start, order="-pk", limit=1)
+    states = [(start, before[0].new if before else State.RUNNING)]
+    states += [(each.at, each.new) for each in sql.find(Event, **changes, at__gt=start, at__lt=end)]
     working = waiting = 0.0
     for (at, state), until in zip(states, [*(at for at, _ in states[1:]), end], strict=True):
         if state in (State.RUNNING, State.MIGRATING):
@@ -115,16 +116,20 @@ def _busy_without_a_job(attempt: Attempt, start: datetime) -> bool:
 
 
 def _follows_interruption(attempt: Attempt) -> bool:
-    before = Attempt.objects.filter(run_id=attempt.run_id, number__lt=attempt.number or 0).order_by("number")
-    return before.exclude(end_reason=EndReason.PROBED).values_list("end_reason", flat=True).last() in INTERRUPTED
+    earlier = sql.find(Attempt, run=attempt.run_id, number__lt=attempt.number or 0, order="-number")
+    return next((each.end_reason for each in earlier if each.end_reason != EndReason.PROBED), None) in INTERRUPTED
 
 
-def add_unsaved_work(record: CostRecord, attempt: Attempt) -> None:
-    """All that an interrupted attempt cost since its last checkpoint is lost, and so leaves the other parts."""
+def add_unsaved_work(record: CostRecord, attempt: Attempt) -> list[date]:
+    """All that an interrupted attempt cost since its last checkpoint is lost, and so leaves the other parts.
+
+    Returns the days that may have changed.
+    """
     assert attempt.started_at and attempt.running_at and attempt.ended_at
-    saved = attempt.checkpoints.filter(damaged=False, logs_only=False).order_by("taken_at").last()
-    since = max(saved.taken_at, attempt.running_at) if saved else attempt.running_at
-    for day in record.days.filter(day__gte=since.date()):
+    saved = sql.find(Checkpoint, attempt=attempt.pk, damaged=False, logs_only=False, order="-taken_at", limit=1)
+    since = max(saved[0].taken_at, attempt.running_at) if saved else attempt.running_at
+    days = sql.find(DailyAccrual, record=record.pk, day__gte=since.date())
+    for day in days:
         start, end = max(midnight(day.day), attempt.started_at), min(midnight(day.day + DAY), attempt.ended_at)
         if end > max(start, since):
             unsaved, removal = end - max(start, since), end - max(start, attempt.released_at or end)
@@ -134,7 +139,8 @@ def add_unsaved_work(record: CostRecord, attempt: Attempt) -> None:
             day.startup -= min(day.startup, day.accrued * Decimal(max(0, removal / (end - start))))
             lost = day.accrued * Decimal(unsaved / (end - start)) - (day.stopped + day.idle_cluster) * of_work
             day.lost += max(ZERO, min(lost, day.accrued - sum(getattr(day, name) for name in PARTS)))
-            day.save(update_fields=FIELDS)
+            sql.save(day, *FIELDS)
+    return [day.day for day in days]
 
 
 def savings() -> dict[str, Any]:

@@ -2,24 +2,26 @@
 
 from decimal import Decimal
 
-from django.db.models import Q, Sum
+from django.db.models import Sum
 from django.utils import timezone
 
 from billing.budgets.status import BudgetStatus, budget_status, remaining_cost
 from billing.models import Budget
 from billing.money import ZERO
+from core import sql
 from jobs.models import Attempt, Run, State
 from providers.descriptors import owned_providers
 from skyfare.display import money
 from skyfare.errors import Refused
 
+COVERING = "(team_id = %s OR team_id IS NULL) AND experiment IN ('', %s) ORDER BY id"
 TOO_LITTLE = "too little of it is left"  # the figures of a budget that spans teams are not a member's to see
 
 
 def admit(run: Run, hourly: Decimal) -> None:
     """Raises Refused. The team's lock is held, but an experiment's runs may come from several teams."""
-    budgets = Budget.objects.filter(Q(team=run.team_id) | Q(team=None), experiment__in=["", run.experiment])
-    enforced = list(budgets.exclude(action=Budget.Action.WARN))
+    budgets = sql.select(Budget, COVERING, run.team_id, run.experiment)
+    enforced = [budget for budget in budgets if budget.action != Budget.Action.WARN]
     if run.pk and any(budget.team_id is None for budget in enforced):
         # All of them, since a pipeline's next stage may need another.
         list(Budget.objects.filter(team=None).select_for_update(no_key=True).values_list("pk"))

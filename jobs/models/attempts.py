@@ -5,6 +5,7 @@ from typing import cast
 from django.db import models
 from django.utils import timezone
 
+from core import sql
 from core.fields import MoneyField
 from jobs.models.runs import Run
 from pricing.models import Offer, Quote
@@ -58,6 +59,7 @@ class EndReason(models.TextChoices):
     REFUSED = "refused"  # the launch got no machine
 
 
+@sql.relations
 class Attempt(Leased):
     """One placement of a run on one offer. Its lease is held while its cloud is called."""
 

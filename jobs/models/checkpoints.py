@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from accounts.models import User
+from core import sql
 from jobs.models.attempts import Attempt, Node
 from jobs.models.runs import Run
 
@@ -41,6 +42,7 @@ class Checkpoint(models.Model):
         return f"{'checkpoint' if self.folder == Folder.CHECKPOINT else 'workdir save'} {self.number}"
 
 
+@sql.relations
 class SaveState(models.Model):
     """Where an attempt saves, and how far that has got."""
 

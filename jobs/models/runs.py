@@ -4,6 +4,7 @@ from django.db import models
 from django.utils import timezone
 
 from accounts.models import Team, User
+from core import sql
 from jobs.models.policies import FallbackPolicy
 from pricing.models import Quote
 from skyfare.spec import Task
@@ -33,6 +34,7 @@ class Kind(models.TextChoices):
     REPLICA = "replica"
 
 
+@sql.relations
 class Run(models.Model):
     """One submitted task: one name, one log and one cost, however often it moves.
 

@@ -7,6 +7,7 @@ granted them is the job told to save.
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from core import sql
 from jobs.models import Attempt, EndReason, Kind, LaunchState, Phase, Run, State
 from jobs.pacing import is_behind
 from jobs.runs.ending import relocate, retire
@@ -54,7 +55,7 @@ def due_for_review(run: Run, attempts: Sequence[Attempt], now: datetime) -> bool
     if run.state != State.RUNNING or (run.review_at and run.review_at > now) or not _might_move(run, live):
         return False
     run.review_at = now + (SIMULATED_REVIEW if run.simulated else REVIEW)
-    run.save(update_fields=["review_at"])
+    sql.save(run, "review_at")
     trying = any(each.phase in (Phase.STANDBY, Phase.PROBE) for each in attempts)
     return not (trying or (not run.task.deadline and is_behind())) and can_move(run, live, now)
 

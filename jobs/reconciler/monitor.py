@@ -26,7 +26,6 @@ from jobs.runs import limits, migration_costs
 from jobs.runs.ending import STOP_SECONDS, busy_nodes, drained, fail, finish, release, relocate, success_reason
 from jobs.runs.states import set_state
 from jobs.storage import workdirs
-from pricing.models import Offer
 
 LONGEST_DRAIN = timedelta(minutes=15)  # a machine that hangs costs money, however busy the server is
 
@@ -60,9 +59,8 @@ def watch_kept(run: Run, attempt: Attempt, attempts: list[Attempt], now: datetim
 
 def begin(run: Run, attempt: Attempt) -> None:
     """A job's last node has registered. If it cannot have its command yet, whatever it waits for wakes the run."""
-    (attempt.offer,) = sql.select(Offer, "id = %s", attempt.offer_id)
     if not _executions(attempt.pk):
-        watch_live(run, attempt, sql.select(Attempt, "run_id = %s AND ended_at IS NULL", run.pk), timezone.now())
+        watch_live(run, attempt, sql.find(Attempt, run=run.pk, ended_at=None), timezone.now())
 
 
 def watch_live(run: Run, attempt: Attempt, attempts: list[Attempt], now: datetime) -> None:
@@ -94,7 +92,7 @@ def watch_live(run: Run, attempt: Attempt, attempts: list[Attempt], now: datetim
 
 
 def _executions(attempt: int) -> list[Execution]:
-    return sql.select(Execution, "node_id IN (SELECT id FROM jobs_node WHERE attempt_id = %s)", attempt)
+    return sql.find(Execution, node__attempt=attempt)
 
 
 def _succeeded(attempt: Attempt, executions: list[Execution]) -> bool:
@@ -104,10 +102,10 @@ def _succeeded(attempt: Attempt, executions: list[Execution]) -> bool:
 
 def _assign(run: Run, attempt: Attempt) -> None:
     """Once every node has registered, they all get the command."""
-    nodes = sql.select(Node, "attempt_id = %s ORDER BY rank", attempt.pk)
+    nodes = sql.find(Node, attempt=attempt.pk)
     if all(node.agent_id for node in nodes):
-        (command,) = sql.select(Command, "run_id = %s AND number = 1", run.pk)
-        Execution.objects.bulk_create(Execution(command=command, node=node) for node in nodes)
+        (command,) = sql.find(Command, run=run.pk, number=1)
+        sql.insert_missing([Execution(command=command, node=node) for node in nodes])
         if command.state != CommandState.RUNNING:
             run.commands.update(state=CommandState.RUNNING)
         pulses.bump(pulses.of_run(run.pk))

@@ -24,7 +24,7 @@ def idle_policy(team_id: int) -> IdlePolicy:
 
 def record(run: Run, execution: Execution, reported: dict[str, Any]) -> None:
     """Needs the run's lock."""
-    (own,) = sql.select(Activity, "execution_id = %s", execution.pk) or [Activity.objects.create(execution=execution)]
+    (own,) = sql.find(Activity, execution=execution.pk) or [sql.insert(Activity(execution=execution))]
     vars(own).update(reported)
     sql.save(own, *reported)
     attempt = execution.node.attempt

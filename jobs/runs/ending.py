@@ -6,8 +6,9 @@ from datetime import timedelta
 from django.db.models import Q
 from django.utils import timezone
 
+from core import sql
 from jobs import pulses
-from jobs.models import WANTED, Attempt, CommandState, EndReason, Execution, Folder, Phase, Run, Stage, State
+from jobs.models import WANTED, Attempt, Command, CommandState, EndReason, Execution, Folder, Phase, Run, Stage, State
 from jobs.runs.states import set_state
 from jobs.scheduling import wake, wake_cloud
 from pricing.evidence import observe
@@ -20,15 +21,15 @@ MAX_LOSSES = 3
 
 def busy_nodes(attempt: Attempt) -> int:
     """How many nodes may still have output or a checkpoint to hand in."""
-    busy = Execution.objects.filter(node__attempt=attempt, stage__gt=Stage.ASSIGNED, stage__lt=Stage.EXITED)
-    return len(set(busy.values_list("node", flat=True))) - attempt.machines_gone
+    busy = sql.find(Execution, node__attempt=attempt.pk, stage__gt=Stage.ASSIGNED, stage__lt=Stage.EXITED)
+    return len({each.node_id for each in busy}) - attempt.machines_gone
 
 
 def retire(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: float = 0) -> None:
     """Ends a live attempt. Its job gets notice and `grace` seconds to save."""
     attempt.end_reason, attempt.detail, attempt.phase = reason, detail, Phase.DRAINING
     attempt.drain_until = timezone.now() + timedelta(seconds=grace)
-    attempt.save(update_fields=["end_reason", "detail", "phase", "drain_until"])
+    sql.save(attempt, "end_reason", "detail", "phase", "drain_until")
     if reason == EndReason.RECLAIMED:
         observe(attempt.offer, up=False)
     if not grace or busy_nodes(attempt) <= 0:
@@ -47,26 +48,28 @@ def drained(run: Run, attempt: Attempt) -> None:
 def release(run: Run, attempt: Attempt) -> None:
     """From here the attempt's token is refused, and its machines are terminated."""
     attempt.phase, attempt.released_at = Phase.RELEASED, timezone.now()
-    attempt.save(update_fields=["phase", "released_at"])
-    attempt.nodes.update(silent_at=None)
+    sql.save(attempt, "phase", "released_at")
+    sql.execute("UPDATE jobs_node SET silent_at = NULL WHERE attempt_id = %s", attempt.pk)
     wake_cloud(attempt)
-    for command_id in run.commands.values_list("pk", flat=True):
-        pulses.bump(pulses.of_log(command_id))
+    _wake_log_readers(run)
     pulses.bump(pulses.of_run(run.pk))
+
+
+def _wake_log_readers(run: Run) -> None:
+    for command in sql.find(Command, run=run.pk, defer=("document",)):
+        pulses.bump(pulses.of_log(command.pk))
 
 
 def relocate(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: float = 0) -> None:
     """Ends a live attempt, and has the run routed again."""
     retire(run, attempt, reason, detail, grace)
     run.seeking_since = timezone.now()
-    run.save(update_fields=["seeking_since"])
+    sql.save(run, "seeking_since")
     if run.state in (State.STOPPING, State.STOPPED):  # nobody wants new machines for it until it is started
         set_state(run, State(run.state), detail)
         wake(run)
         return
-    held = run.attempts.filter(created_at__gte=run.queued_at, number__isnull=False)
-    recent = held.exclude(end_reason=EndReason.PROBED).order_by("-pk")[:MAX_LOSSES]
-    if sum(each.end_reason == EndReason.LOST and not _saved_work(each) for each in recent) == MAX_LOSSES:
+    if reason == EndReason.LOST and _has_only_losses(run):
         finish(run, State.FAILED, f"{MAX_LOSSES} attempts in a row were lost before they saved anything. {detail}")
         return
     set_state(run, State.WAITING if run.state == State.WAITING else State.MIGRATING, detail)
@@ -87,6 +90,12 @@ def fail(run: Run, attempt: Attempt, reason: str, exit_code: int | None, *, can_
     finish(run, State.FAILED, reason, exit_code=exit_code, grace=STOP_SECONDS)
 
 
+def _has_only_losses(run: Run) -> bool:
+    held = run.attempts.filter(created_at__gte=run.queued_at, number__isnull=False)
+    recent = held.exclude(end_reason=EndReason.PROBED).order_by("-pk")[:MAX_LOSSES]
+    return sum(each.end_reason == EndReason.LOST and not _saved_work(each) for each in recent) == MAX_LOSSES
+
+
 def _saved_work(attempt: Attempt) -> bool:
     """What a script writes to its workdir as it starts is no progress."""
     settled = (attempt.running_at or attempt.created_at) + timedelta(minutes=1)
@@ -104,8 +113,7 @@ def finish(
     if state == State.CANCELLED:
         soon = timezone.now() + timedelta(seconds=grace)
         run.attempts.filter(phase=Phase.DRAINING, drain_until__gt=soon).update(drain_until=soon)
-    for command_id in run.commands.values_list("pk", flat=True):
-        pulses.bump(pulses.of_log(command_id))
+    _wake_log_readers(run)
     Run.objects.filter(after=run).update(due_at=timezone.now())
     for attempt in run.attempts.filter(phase__in=WANTED):
         retire(run, attempt, why or EndReason(state), reason, grace)

@@ -10,6 +10,7 @@ from typing import Any
 from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
+from core import sql
 from core.money import money_text
 from core.times import iso
 from jobs.models import Attempt, Checkpoint, EndReason, Phase, Run
@@ -22,12 +23,13 @@ def of_runs(runs: Sequence[Run]) -> dict[int, list[dict[str, Any]]]:
     held = Attempt.objects.filter(run__in=runs, number__isnull=False)
     held = held.select_related("offer", "restored", "restored_workdir")
     saves = Checkpoint.objects.filter(run=OuterRef("run"), attempt=OuterRef("pk"), logs_only=False, damaged=False)
-    held = held.annotate(workdir_saved_at=Subquery(saves.order_by("-pk").values("taken_at")[:1]))
+    held = held.annotate(saved_at=Subquery(saves.order_by("-pk").values("taken_at")[:1]))
     trials = Q(phase__in=(Phase.STANDBY, Phase.PROBE)) | Q(end_reason=EndReason.PROBED)  # the job was never on these
     for attempt in held.exclude(trials).order_by("number"):
         attempts[attempt.run_id].append(attempt)
     return {
-        run.pk: [_move(*pair) for pair in itertools.pairwise(attempts[run.pk]) if pair[0].end_reason] for run in runs
+        run.pk: [_move(old, new, old.saved_at) for old, new in itertools.pairwise(attempts[run.pk]) if old.end_reason]
+        for run in runs
     }
 
 
@@ -40,28 +42,32 @@ def describe(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
 
 def announce(run: Run, attempt: Attempt) -> None:
     """Add the move to the history, now that the job runs again and its cost is known."""
-    for move in of_runs([run])[run.pk]:
-        if move["attempt"] == attempt.number:
-            start = attempt.resumed_from or "the beginning"
-            start += "" if move["step"] is None else f" (step {move['step']})"
-            cost = money(move["money_lost"]) + " (simulated)" * run.simulated
-            note(
-                run,
-                f"Moved from {move['from']} to {move['to']} ({move['end_reason']}) and went on from {start}. "
-                f"Lost {duration_text(move['seconds_lost'])}, of which {duration_text(move['work_seconds_lost'])} was "
-                f"unsaved work, and {cost}.",
-            )
+    earlier = sql.find(Attempt, run=run.pk, number__lt=attempt.number, order="-number")
+    old = next((each for each in earlier if not each.is_probe and each.phase != Phase.STANDBY), None)
+    if not (old and old.end_reason):
+        return
+    saves = sql.find(Checkpoint, run=run.pk, attempt=old.pk, logs_only=False, damaged=False, order="-pk", limit=1)
+    move = _move(old, attempt, saves[0].taken_at if saves else None)
+    start = attempt.resumed_from or "the beginning"
+    start += "" if move["step"] is None else f" (step {move['step']})"
+    cost = money(move["money_lost"]) + " (simulated)" * run.simulated
+    note(
+        run,
+        f"Moved from {move['from']} to {move['to']} ({move['end_reason']}) and went on from {start}. "
+        f"Lost {duration_text(move['seconds_lost'])}, of which {duration_text(move['work_seconds_lost'])} was "
+        f"unsaved work, and {cost}.",
+    )
 
 
-def _move(old: Any, new: Attempt) -> dict[str, Any]:
+def _move(old: Attempt, new: Attempt, last_save: datetime | None) -> dict[str, Any]:
     """The loss runs from the last work that was kept until the job runs again. Money is accrued, not billed."""
     now, checkpoint = timezone.now(), new.restored
     left_at = old.released_at or now
     kept_until = old.running_at or old.started_at or now
     if checkpoint and checkpoint.attempt_id == old.pk:
         kept_until = max(kept_until, checkpoint.taken_at)
-    elif not checkpoint and old.workdir_saved_at:
-        kept_until = max(kept_until, old.workdir_saved_at)
+    elif not checkpoint and last_save:  # of its workdir
+        kept_until = max(kept_until, last_save)
     # An attempt that ended before it ran is charged whole to the move after it.
     resumed_at = new.running_at or (new.started_at if new.end_reason else None) or now
     worked_until = min(left_at, new.created_at)  # with notice, the replacement is asked for as the job stops

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
+from core import sql
 from jobs.extensions import run_changed, waiting_runs_ended
 from jobs.models import ENDED, Run, State
 from jobs.storage.history import note
@@ -33,14 +34,14 @@ def set_state(run: Run, new: State, reason: str) -> None:
     if new == old:
         if reason != run.reason:
             run.reason = reason
-            run.save(update_fields=["reason"])
+            sql.save(run, "reason")
             note(run, reason)
         return
     if new not in NEXT[old] and (run.ended or new not in ENDED):
         raise IllegalTransition(f"{run} cannot go from {old} to {new}")
     run.state, run.reason = new, reason
     run.ended_at = timezone.now() if new in ENDED else None
-    run.save(update_fields=["state", "reason", "ended_at"])
+    sql.save(run, "state", "reason", "ended_at")
     note(run, reason, old, new)
     run_changed.send(Run, run=run, old=old)
 

@@ -6,7 +6,7 @@ from django.db import connection, transaction
 from accounts.models import User
 from bench.kit import seeding
 from core import sql
-from jobs.models import Attempt, Command, Run, Upload
+from jobs.models import Attempt, Command, Node, Run, Upload
 
 def fields(rows):
     return [[(type(value), value) for name, value in vars(row).items() if name != "_state"] for row in rows]
@@ -29,6 +29,25 @@ with transaction.atomic():
     if connection.vendor == "postgresql":
         kept = [text for (text,) in sql.execute("SELECT statement FROM pg_prepared_statements") if "FROM jobs_" in text]
         assert len(kept) == 3 and all("$1" in text for text in kept), kept
+
+    for lookups in (
+        {"attempt__in": [ours.pk, other.pk]},
+        {"attempt__in": []},
+        {"attempt__key__in": keys[::-1], "rank__gt": 0, "attempt__created_at__lte": abroad},
+        {"attempt__run": other.run_id, "attempt__sighted": True, "silent_at": None},
+        {"attempt__run": other.run_id, "attempt__sighted": False, "silent_at": None},
+        {"attempt__lease": ours.lease, "attempt__ended_at__isnull": True},
+    ):
+        assert fields(sql.find(Node, **lookups, order="-pk")) == fields(Node.objects.filter(**lookups).order_by("-pk"))
+        assert sql.exists(Node, **lookups) == Node.objects.filter(**lookups).exists()
+    (first,) = sql.find(Node, attempt=other.pk, limit=1, defer=("agent_id",))
+    assert (first.get_deferred_fields(), first.rank, first.agent_id) == ({"agent_id"}, 0, "node-0")
+
+    added = sql.insert(Node(attempt=ours, rank=1, silent_at=abroad))
+    assert Node.objects.get(attempt=ours, silent_at=abroad) == added
+    sql.insert_missing([Node(attempt=ours, rank=rank) for rank in range(sql.MOST_INSERTED + 1)])
+    sql.delete(Node, [added.pk])
+    assert [node.rank for node in ours.nodes.all()] == [0, *range(2, sql.MOST_INSERTED + 1)]
     transaction.set_rollback(True)
 print("same")
 """

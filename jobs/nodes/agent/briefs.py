@@ -12,7 +12,6 @@ from jobs.runs import limits
 from jobs.storage import uploads, workdirs
 from jobs.storage.data import mounts
 from pricing.evidence import reclaims_per_hour
-from pricing.models import Offer
 from skyfare.spec import GitWorkdir
 from skyfare.spec.mounts import DATASET, INPUTS, OUTPUTS
 from skyfare.spec.resources import port_range
@@ -22,10 +21,8 @@ PEERS = "attempt_id = %s AND id IN (SELECT node_id FROM jobs_execution WHERE com
 
 def brief(execution: Execution, file_route: str = "") -> dict[str, Any]:
     node, attempt = execution.node, execution.node.attempt
-    (command,) = sql.select(Command, "id = %s", execution.command_id)
-    (run,) = sql.select(Run, "id = %s", attempt.run_id)
-    (attempt.offer,) = sql.select(Offer, "id = %s", attempt.offer_id)
-    execution.command, command.run, attempt.run = command, run, run
+    execution.command = command = sql.get(Command, execution.command_id)
+    command.run = attempt.run
     secrets = unseal(command.secrets)
     task = command.task.overridden(secrets=secrets).expanded()
     ports = attempt.run.task.candidates[attempt.candidate].resources.ports

@@ -9,8 +9,9 @@ from django.conf import settings
 from django.utils import timezone
 
 from accounts.tokens import digest, local_url
+from core import sql
 from core.fields import unseal
-from jobs.models import Attempt, Kind
+from jobs.models import Attempt, Kind, TeamIdentity
 from jobs.reconciler.machines import tunnels
 from jobs.runs import limits
 from providers.base import Launch, Needs
@@ -99,7 +100,7 @@ def launch_request(attempt: Attempt, token: str) -> Launch:
         image=None if container or image.startswith("skypilot:") else image or None,  # SkyPilot's own GPU images
         labels=candidate.resources.labels or {},
         max_run_seconds=None if left is None else max(0, int(left.total_seconds())) + DEAD_MAN_MARGIN,
-        identity=run.team.identities.filter(account=account).values_list("identity", flat=True).first(),
+        identity=next((each.identity for each in sql.find(TeamIdentity, team=run.team_id, account=account.pk)), None),
         ssh_public_key=tunnels.public_key(),
         stoppable=run.kind == Kind.CLUSTER and not why_unstoppable(attempt.offer.provider, attempt.offer.market),
         reserved=attempt.reserved,

@@ -10,11 +10,10 @@ from jobs import pulses
 from jobs.extensions import attempt_ended, drivers
 from jobs.models import Attempt, EndReason, Kind, LaunchState, Phase, Power, State
 from jobs.reconciler.machines import inspection, launches
-from jobs.reconciler.machines.lease import COLUMNS, CloudCall, LeaseLost
+from jobs.reconciler.machines.lease import CloudCall, LeaseLost
 from jobs.runs.accrual import accrue, note_states
 from jobs.scheduling import send, wake
 from jobs.storage.history import note
-from pricing.models import Offer
 from providers.base import Machine, Provider
 from providers.calls import optional
 from providers.errors import BadCredentials, ProviderError
@@ -35,7 +34,6 @@ def call_cloud(attempt_id: int) -> None:
         if not (found := sql.select(Attempt, OPEN, attempt_id)):
             return
         call = CloudCall(found[0], lease, fallback)
-        (call.attempt.offer,) = sql.select(Offer, "id = %s", call.attempt.offer_id)
         try:
             _make(call)
         except LeaseLost:
@@ -124,7 +122,7 @@ def _end(call: CloudCall) -> None:
         attempt.ended_at, attempt.due_at = timezone.now(), None
         if attempt.started_at:
             accrue(attempt, attempt.ended_at)
-            sql.save(attempt, *COLUMNS)
+            sql.save(attempt, "ended_at")
             attempt_ended.send(Attempt, attempt=attempt)
         else:
             attempt.launch = LaunchState.NOTHING

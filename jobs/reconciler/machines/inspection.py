@@ -3,13 +3,12 @@
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
 from django.utils import timezone
 
 from core import sql
 from jobs import pulses
 from jobs.locks import locked
-from jobs.models import Attempt, EndReason, Execution, Kind, Phase, Pulse, Stage
+from jobs.models import Attempt, EndReason, Execution, Kind, Node, Phase, Pulse, Stage
 from jobs.pacing import heartbeat_seconds, is_behind
 from jobs.reconciler.machines.launches import poll_seconds
 from jobs.reconciler.machines.lease import CloudCall, record_machines
@@ -24,8 +23,7 @@ ABSENCE = timedelta(minutes=2)  # a longer gap between checks means that the ser
 
 def inspect(call: CloudCall, provider: Provider) -> None:
     # The exits are read before the cloud is asked. Comparing their times would not work, because hosts' clocks differ.
-    unchecked = Execution.objects.filter(node__attempt=call.attempt, stage=Stage.EXITED, checked=False)
-    asked_at, exits = timezone.now(), list(unchecked.values_list("pk", flat=True))
+    asked_at, exits = timezone.now(), _unchecked_exits(call.attempt)
     machines = provider.machines(call.attempt.group)
     with call.recording() as (run, attempt):
         record_machines(run, attempt, machines, asked_at)
@@ -38,7 +36,7 @@ def inspect(call: CloudCall, provider: Provider) -> None:
         attempt.sighted |= len(machines) >= attempt.num_nodes
         sql.save(attempt, "machines_gone")
         if exits:
-            Execution.objects.filter(pk__in=exits).update(checked=True)
+            sql.update(Execution, exits, checked=True)
         if attempt.phase == Phase.LIVE:
             # Azure deletes what it evicts, and says why only minutes later.
             evicts = attempt.offer.account.descriptor.evicts
@@ -60,8 +58,12 @@ def inspect(call: CloudCall, provider: Provider) -> None:
         # In a large fleet, silence often means that we are overloaded, and looking more often would add to that.
         pause = None if silence is None else max(poll_seconds(attempt), heartbeat_seconds() / 2, 30 * is_behind())
         call.schedule_next(poll_seconds(attempt) if attempt.unbilled_until else pause)  # to see its billing begin
-        if exits or attempt.machines_gone != gone_before or run.kind != Kind.JOB or unchecked.exists():
+        if exits or attempt.machines_gone != gone_before or run.kind != Kind.JOB or _unchecked_exits(attempt):
             wake(run)
+
+
+def _unchecked_exits(attempt: Attempt) -> list[int]:
+    return [each.pk for each in sql.find(Execution, node__attempt=attempt.pk, stage=Stage.EXITED, checked=False)]
 
 
 def look_again(account: CloudAccount) -> None:
@@ -83,10 +85,10 @@ def reclaim_ruled_out(attempt: Attempt, failed: Execution, now: datetime) -> boo
 
 def _silence(attempt: Attempt, now: datetime) -> float | None:
     """Rule 4: seconds that a node has been silent while the server was up, or None if no node is silent."""
-    if not attempt.nodes.filter(Q(agent_id="") | Q(silent_at__lt=now)).exists():
+    if all(node.agent_id and (node.silent_at or now) >= now for node in sql.find(Node, attempt=attempt.pk)):
         attempt.silent_since = None
         return None
-    listening = Pulse.objects.filter(key=pulses.WEB, at__gt=now - ABSENCE).exists()
+    listening = sql.exists(Pulse, key=pulses.WEB, at__gt=now - ABSENCE)
     if not listening or not attempt.silent_since or not attempt.checked_at or attempt.checked_at < now - ABSENCE:
         attempt.silent_since = now
     return (now - attempt.silent_since).total_seconds()

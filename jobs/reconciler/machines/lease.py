@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Max
 from django.utils import timezone
 
 from core import sql
@@ -37,7 +36,7 @@ class CloudCall:
     @contextmanager
     def recording(self) -> Iterator[tuple[Run, Attempt]]:
         with locked(self.attempt.run_id) as run:
-            (fresh,) = sql.select(Attempt, "id = %s", self.attempt.pk, lock=True)
+            fresh = sql.get(Attempt, self.attempt.pk, lock=True)
             if fresh.lease != self.lease:
                 raise LeaseLost
             fresh.run, fresh.offer = run, self.attempt.offer
@@ -56,11 +55,11 @@ class CloudCall:
 def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], since: datetime) -> None:
     """Once it has a machine, the attempt gets its number and starts to accrue cost."""
     found = [resource for machine in machines for resource in machine.resources]
-    rows = [Resource(attempt=attempt, kind=each.kind, cloud_id=each.id) for each in found]
-    Resource.objects.bulk_create(rows, ignore_conflicts=True)
+    sql.insert_missing([Resource(attempt=attempt, kind=each.kind, cloud_id=each.id) for each in found])
     tunnels.record(attempt, machines)
     if machines and attempt.started_at is None:
-        attempt.number = (run.attempts.aggregate(last=Max("number"))["last"] or 0) + 1
+        last = sql.find(Attempt, run=run.pk, number__isnull=False, order="-number", limit=1)
+        attempt.number = (last[0].number or 0) + 1 if last else 1
         attempt.started_at = attempt.accrued_until = since
         sql.save(attempt, *COLUMNS)
         observe(attempt.offer, up=True)

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from accounts.models import Team
+from core import sql
 from jobs.extensions import admission_checks, spending_checks
 from jobs.models import Attempt, Phase, Run, State
 from jobs.runs.ending import finish
@@ -48,7 +49,7 @@ def within_budget(run: Run, attempts: Sequence[Attempt], advice: Advice) -> Advi
 
 def admit(run: Run, hourly: Decimal, *, owned: bool = False) -> None:
     """Raises Refused. The team's lock serialises runs that arrive together."""
-    Team.objects.select_for_update(no_key=True).get(pk=run.team_id)
+    sql.get(Team, run.team_id, lock=True)
     _check(run, hourly, owned)
 
 
@@ -89,9 +90,9 @@ def is_gone(run: Run, advice: Advice) -> bool:
     match, nodes = advice.chosen, run.task.num_nodes
     if match is None or match.offer.owned or (match.offer.available is None and match.offer.reserved < nodes):
         return False
-    available, reserved = Offer.objects.values_list("available", "reserved").get(pk=match.offer.pk)
-    sold_out = available is not None and available - launched_since_poll().get(match.offer.pk, 0) < nodes
-    return sold_out or reserved < nodes <= match.offer.reserved
+    offer = sql.get(Offer, match.offer.pk)
+    sold_out = offer.available is not None and offer.available - launched_since_poll().get(offer.pk, 0) < nodes
+    return sold_out or offer.reserved < nodes <= match.offer.reserved
 
 
 def choose(run: Run, attempts: Sequence[Attempt], advice: Advice) -> None:
@@ -110,7 +111,7 @@ def follow(run: Run, advice: Advice) -> None:
     match = advice.chosen
     if run.review_at != advice.decision.review_at:
         run.review_at = advice.decision.review_at
-        run.save(update_fields=["review_at"])
+        sql.save(run, "review_at")
     if match and (turn := queue.reason_to_wait(run, match)):
         _hold(run, advice, turn)
     elif match and not pools.claim(run, match.offer):
@@ -161,7 +162,7 @@ def _wait(run: Run, advice: Advice, why: str) -> None:
 def _launch(run: Run, match: Match, advice: Advice) -> None:
     attempt = placement.place(run, match, Phase.LIVE, advice.quote)
     reason = f"Launching {placement.described(run, attempt)}: {advice.quote.reason}."
-    if run.state == State.MIGRATING and run.attempts.filter(phase=Phase.DRAINING).exists():
+    if run.state == State.MIGRATING and sql.exists(Attempt, run=run.pk, phase=Phase.DRAINING):
         note(run, reason)  # it is still migrating until the old attempt has saved
     else:
         set_state(run, State.PROVISIONING, reason)

@@ -6,6 +6,7 @@ from django.db.models import F
 from django.db.models.functions import Greatest
 from django.utils import timezone
 
+from core import sql
 from jobs.models import Attempt, Node, Phase, Run, State
 from jobs.scheduling import wake_cloud
 from pricing.models import Offer, Quote
@@ -15,7 +16,7 @@ from skyfare.display import money
 
 def place(run: Run, match: Match, phase: Phase, quote: Quote | None = None) -> Attempt:
     """Rule 1: the rows and the key are committed before any worker calls the cloud."""
-    attempt = Attempt.objects.create(
+    attempt = Attempt(
         run=run,
         key=f"skyfare-{secrets.token_hex(8)}",
         phase=phase,
@@ -29,9 +30,10 @@ def place(run: Run, match: Match, phase: Phase, quote: Quote | None = None) -> A
         price_seen_at=match.offer.seen_at,
         created_at=max(timezone.now(), run.queued_at),  # counts toward this try even if our clock is behind
     )
+    sql.insert(attempt)
     if attempt.reserved:  # so that the next run does not count on the same room before the next poll
         Offer.objects.filter(pk=match.offer.pk).update(reserved=Greatest(F("reserved") - attempt.num_nodes, 0))
-    Node.objects.bulk_create(Node(attempt=attempt, rank=rank) for rank in range(attempt.num_nodes))
+    sql.insert_missing([Node(attempt=attempt, rank=rank) for rank in range(attempt.num_nodes)])
     wake_cloud(attempt, can_wait=run.state == State.WAITING)
     return attempt
 
@@ -39,9 +41,9 @@ def place(run: Run, match: Match, phase: Phase, quote: Quote | None = None) -> A
 def keep(run: Run, quote: Quote) -> None:
     """Stores the quote as the run's latest."""
     if quote.pk is None:
-        quote.save()
+        sql.insert(quote)
     run.quote = quote
-    run.save(update_fields=["quote"])
+    sql.save(run, "quote")
 
 
 def described(run: Run, attempt: Attempt) -> str:

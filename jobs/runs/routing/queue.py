@@ -15,6 +15,7 @@ from django.db import transaction
 from django.db.models import Case, F, Max, Min, Q, QuerySet, When
 from django.utils import timezone
 
+from core import sql
 from jobs.models import Attempt, EndReason, GpuCap, Phase, Power, Run, State, Ticket
 from jobs.scheduling import send, wake_waiting
 from pricing.models import SPOT
@@ -114,7 +115,7 @@ def wait(run: Run, *, capped: bool = False, offers: Iterable[int] = ()) -> None:
 
 def leave(run: Run) -> None:
     """Removes the run's ticket, which may have held others back."""
-    if ticket := Ticket.objects.filter(run=run).first():
+    for ticket in sql.find(Ticket, run=run.pk):
         ticket.delete()
         wake_waiting()
 
@@ -128,6 +129,8 @@ def on_run_changed(run: Run, old: str, **_: Any) -> None:
 
 def offer_room(run: Run) -> None:
     """The run has stopped counting toward its team's cap and its budgets."""
+    if not sql.exists(Run, state=State.WAITING):
+        return
     for_room = Q(ticket=None) | Q(ticket__capped=True, team=run.team_id)  # a run that a budget holds has no ticket
     if Run.objects.filter(for_room, state=State.WAITING).exclude(pk=run.pk).exists():
         wake_waiting()
@@ -141,7 +144,7 @@ def on_runs_ended(runs: Sequence[Run], **_: Any) -> None:
 def on_machines_gone(attempt: Attempt, **_: Any) -> None:
     """Ended or stopped, they leave room under caps and budgets. Where a cloud counts free machines, we ask again."""
     offer_room(attempt.run)
-    if attempt.offer.available is not None and not attempt.offer.owned and attempt.offer.tickets.exists():
+    if attempt.offer.available is not None and not attempt.offer.owned and sql.exists(Ticket, offers=attempt.offer_id):
         transaction.on_commit(lambda: poll.apply_async([attempt.offer.account_id], expires=60), robust=True)
 
 
@@ -150,7 +153,7 @@ def _priority(run: Run) -> int:
 
 
 def cap_of(run: Run) -> int | None:
-    return GpuCap.objects.filter(team=run.team_id or 0).values_list("gpus", flat=True).first()  # a new team has no id
+    return next((cap.gpus for cap in sql.find(GpuCap, team=run.team_id or 0)), None)  # a new team has no id
 
 
 def _capped(run: Run) -> QuerySet[Ticket]:

@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from django.conf import settings
-from django.db.models import F, Max, QuerySet, Sum
 
+from core import sql
 from jobs.models import Attempt, Checkpoint, EndReason, Execution, Folder, Kind, Phase, Run
 from jobs.runs import limits, step_times
 from jobs.runs.routing import bursting, queue, refusals
@@ -29,6 +29,14 @@ JUST_SAVED = timedelta(seconds=90)
 REFUSED_MOVES_COUNT_FOR = timedelta(minutes=10)
 LEAST_BILLED = router.Job().probe
 NOTHING = timedelta(0)
+# Not the workdir's: nothing tells us that a script reads those back, and a deadline must not rest on a guess.
+SAVES: dict[str, Any] = {"folder": Folder.CHECKPOINT, "damaged": False}
+LAST_SAVES = f"""SELECT attempt_id, taken_at FROM jobs_checkpoint WHERE id IN (SELECT max(id) FROM jobs_checkpoint
+    WHERE run_id = %s AND folder = '{Folder.CHECKPOINT}' AND NOT damaged GROUP BY attempt_id)"""
+LAUNCHED = f"""SELECT offer.id, sum(attempt.num_nodes) FROM pricing_offer offer
+    JOIN pricing_sighting seen ON seen.id = offer.sighting_id JOIN jobs_attempt attempt ON attempt.offer_id = offer.id
+    WHERE offer.available > 0 AND attempt.ended_at IS NULL AND attempt.end_reason != '{EndReason.REFUSED}'
+    AND attempt.created_at > seen.seen_at GROUP BY offer.id"""
 
 
 def wants_spot(run: Run) -> bool:
@@ -48,7 +56,7 @@ def situation_of(run: Run, attempts: Sequence[Attempt], now: datetime) -> Situat
     task = run.task
     held = [each for each in attempts if each.number and not each.is_probe and each.phase != Phase.STANDBY]
     live = next((each for each in held if each.phase == Phase.LIVE), None)
-    saves = list(_saves(run).order_by("-number")[:5]) if held else []
+    saves = sql.find(Checkpoint, run=run.pk, **SAVES, order="-number", limit=5) if held else []
     reported = _reported(held)
     speeds = step_times.speeds_of(run, has_run=bool(held))
     done, lost_work = _work(run, held, live, speeds, now)
@@ -117,18 +125,16 @@ def _refused_moves(attempts: Sequence[Attempt], live: Attempt, now: datetime) ->
 
 def can_move(run: Run, live: Attempt, now: datetime) -> bool:
     """A job with hooks saves when it is told to. Any other is moved only just after a save of its own."""
-    just_saved = _saves(run).filter(attempt=live, committed_at__gt=now - JUST_SAVED)
-    return run.kind == Kind.JOB and (just_saved.exists() or bool(_reported([live])))
-
-
-def _saves(run: Run) -> QuerySet[Checkpoint]:
-    """Not the workdir's: nothing tells us that a script reads those back, and a deadline must not rest on a guess."""
-    return run.checkpoints.filter(folder=Folder.CHECKPOINT, damaged=False)
+    if run.kind != Kind.JOB:
+        return False
+    return bool(_reported([live])) or sql.exists(
+        Checkpoint, attempt=live.pk, **SAVES, committed_at__gt=now - JUST_SAVED
+    )
 
 
 def _reported(held: Sequence[Attempt]) -> dict[str, Any]:
     """The latest progress that the job's hooks reported."""
-    reports = Execution.objects.filter(node__attempt__in=held[-3:]).order_by("-pk").values_list("progress", flat=True)
+    reports = [each.progress for each in sql.find(Execution, node__attempt__in=[a.pk for a in held[-3:]], order="-pk")]
     return next((each for each in reports if each.get("step") is not None and not each.get("logged")), {})
 
 
@@ -141,8 +147,7 @@ def _work(
         return NOTHING, NOTHING
     kept = (now - live.running_at) * speeds.of(live.offer) if live and live.running_at else NOTHING
     lost_work = NOTHING
-    saves = _saves(run).order_by().values_list("attempt").annotate(Max("taken_at"))
-    last_save = dict(saves)
+    last_save = {} if held == [live] else dict(sql.execute(LAST_SAVES, run.pk))
     for attempt in held:
         if attempt.running_at and attempt is not live:
             saved_at = max(last_save.get(attempt.pk, attempt.running_at), attempt.running_at)
@@ -199,10 +204,7 @@ def _place(attempt: Attempt) -> Place:
 
 
 def launched_since_poll() -> dict[int, int]:
-    fresh = Attempt.objects.filter(
-        ended_at=None, offer__available__gt=0, created_at__gt=F("offer__sighting__seen_at")
-    ).exclude(end_reason=EndReason.REFUSED)
-    return dict(fresh.order_by().values_list("offer").annotate(Sum("num_nodes")))
+    return dict(sql.execute(LAUNCHED))
 
 
 def replicas_by_zone(service_id: int, version: int) -> dict[str, int]:

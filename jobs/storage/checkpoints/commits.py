@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from django.db.models import Max, QuerySet
 from django.utils import timezone
 from pydantic import ValidationError
 
 from core import sql
 from jobs import pulses
 from jobs.locks import locked
-from jobs.models import Attempt, CheckpointPart, EndReason, Folder, Node, Phase, Run, SaveState
+from jobs.models import Attempt, Checkpoint, CheckpointPart, EndReason, Folder, Node, Phase, Run, SaveState
 from jobs.scheduling import send
 from jobs.storage.checkpoints import locations, manifests
 from jobs.storage.checkpoints.parts import Part
@@ -24,11 +23,10 @@ from skyfare import trees
 from skyfare.errors import BadInput, Refused
 
 MUTABLE = ("store", "closed", "round", "round_open", "workdir_round", "workdir_round_open")
-COMMITTED = "SELECT 1 FROM jobs_checkpointpart WHERE node_id = %s AND folder = %s AND sequence = %s AND committed"
 
 
-def _parts(attempt: int, folder: str) -> QuerySet[CheckpointPart]:
-    return CheckpointPart.objects.filter(node__attempt=attempt, folder=folder).defer("changes").order_by("-sequence")
+def _parts(attempt: int, folder: str) -> list[CheckpointPart]:
+    return sql.find(CheckpointPart, node__attempt=attempt, folder=folder, order="-sequence", defer=("changes",))
 
 
 def receive(node: Node, part: Part, *, left_at: datetime | None = None) -> None:
@@ -52,7 +50,8 @@ def receive(node: Node, part: Part, *, left_at: datetime | None = None) -> None:
             vars(own[0]).update(facts)
             sql.save(own[0], *facts)
         else:  # sequence 0 says that the node has changed nothing
-            own.insert(0, node.parts.create(sequence=part.sequence, committed=not part.sequence, **facts, **new))
+            row = CheckpointPart(node=node, sequence=part.sequence, committed=not part.sequence, **facts, **new)
+            own.insert(0, sql.insert(row))
         chosen = _whole_set(run, save_state, part.folder, by_node)
     if chosen:
         _commit(save_state, part.folder, chosen, left_at)
@@ -64,7 +63,7 @@ def close(save_state: SaveState) -> None:
         return
     if save_state.store:
         store = stores.store_named(save_state.store)
-        nodes = {node.rank: node for node in save_state.attempt.nodes.all()}
+        nodes = {node.rank: node for node in sql.find(Node, attempt=save_state.pk)}
         times = {}
         with suppress(FileNotFoundError):  # someone has deleted the bucket, and the run must still go on
             times = {item.key: item.modified for item in store.items(save_state.prefix)}
@@ -73,16 +72,21 @@ def close(save_state: SaveState) -> None:
                 with suppress(FileNotFoundError, ValidationError, BadInput, Refused, trees.Damaged):
                     part = Part.model_validate_json(stores.read(store, key))
                     # With several nodes, even a part that is in a checkpoint may bring an answer to the next round.
-                    if len(nodes) > 1 or not sql.execute(COMMITTED, node.pk, str(part.folder), part.sequence):
+                    if len(nodes) > 1 or not _is_committed(node, part):
+                        node.attempt = save_state.attempt
                         receive(node, part, left_at=datetime.fromtimestamp(left, timezone.get_current_timezone()))
     with locked(save_state.attempt.run_id):
         save_state.closed = True
         sql.save(save_state, "closed")
 
 
+def _is_committed(node: Node, part: Part) -> bool:
+    return sql.exists(CheckpointPart, node=node.pk, folder=part.folder, sequence=part.sequence, committed=True)
+
+
 def _require_writer(save_state: SaveState, left_at: datetime | None) -> None:
     """Rule 3, under the run's lock."""
-    (fresh,) = sql.select(SaveState, "attempt_id = %s", save_state.pk)
+    fresh = sql.get(SaveState, save_state.pk)
     vars(save_state).update({name: getattr(fresh, name) for name in MUTABLE})
     ((phase,),) = sql.execute("SELECT phase FROM jobs_attempt WHERE id = %s", save_state.pk)
     if save_state.closed or (not left_at and phase == Phase.RELEASED):
@@ -120,34 +124,31 @@ def _whole_set(
 
 def _commit(save_state: SaveState, folder: str, chosen: Sequence[CheckpointPart], left_at: datetime | None) -> None:
     attempt, store = save_state.attempt, locations.store_of(save_state)
-    rows = CheckpointPart.objects.filter(pk__in=[part.pk for part in chosen])
-    changes = list(rows.order_by("-node__rank").values_list("changes", flat=True))
-    if len(changes) < len(chosen):
+    whole = sql.find(CheckpointPart, pk__in=[part.pk for part in chosen], order="-node__rank")
+    if len(whole) < len(chosen):
         return
     base = manifests.read(getattr(attempt, Attempt.RESTORED[folder]))
-    manifest, key = manifests.union(base, changes, store.name), None
+    manifest, key = manifests.union(base, [part.changes for part in whole], store.name), None
     # A checkpoint folder that was emptied is no reason to give up the last checkpoint.
     if manifest["files"] or folder == Folder.WORKDIR:
         key = f"{save_state.prefix}manifest-{secrets.token_hex(8)}.json"
         sha = manifests.write(store, key, manifest)
     with locked(attempt.run_id) as run:
         _require_writer(save_state, left_at)
-        if rows.count() < len(chosen) or not rows.filter(committed=False).update(committed=True):
-            return  # another request was first
-        newest = {part.node_id: part.sequence for part in chosen}
-        outdated = [part.pk for part in _parts(attempt.pk, folder) if part.sequence < newest[part.node_id]]
-        if outdated:
-            CheckpointPart.objects.filter(pk__in=outdated).delete()
+        if not _mark_committed(chosen, _parts(attempt.pk, folder)):
+            return
         logs_only = all(part.logs_only for part in chosen if not part.committed)
         saved = {"saved_at": timezone.now()} if key and not logs_only else {}
-        SaveState.objects.filter(pk=save_state.pk).update(**{f"{SaveState.ROUND[folder]}_open": False}, **saved)
+        sql.update(SaveState, [save_state.pk], **{f"{SaveState.ROUND[folder]}_open": False}, **saved)
         if key is None:
             return
-        checkpoint = run.checkpoints.create(
+        last = sql.find(Checkpoint, run=run.pk, folder=folder, order="-number", limit=1)
+        checkpoint = Checkpoint(
+            run=run,
             attempt=attempt,
             folder=folder,
             logs_only=logs_only,
-            number=(run.checkpoints.filter(folder=folder).aggregate(last=Max("number"))["last"] or 0) + 1,
+            number=last[0].number + 1 if last else 1,
             store=store.name,
             manifest_key=key,
             manifest_sha=sha,
@@ -155,7 +156,19 @@ def _commit(save_state: SaveState, folder: str, chosen: Sequence[CheckpointPart]
             size=sum(entry.get("size", 0) for entry in manifest["files"]),
             taken_at=max(part.taken_at for part in chosen if not part.committed),
         )
+        sql.insert(checkpoint)
         if left_at:
             note(run, f"{str(checkpoint).capitalize()} was saved while the server was away or busy.")
-        if attempt.end_reason != EndReason.RECLAIMED:  # then `sweep` will, once the hurry is over
+        if last and attempt.end_reason != EndReason.RECLAIMED:  # then `sweep` will, once the hurry is over
             send("prune_checkpoints", "long", run.pk)
+
+
+def _mark_committed(chosen: Sequence[CheckpointPart], stored: Sequence[CheckpointPart]) -> bool:
+    """Also deletes the parts that they outdate. False if another request was first."""
+    committed = {part.pk: part.committed for part in stored}
+    if any(part.pk not in committed for part in chosen) or all(committed[part.pk] for part in chosen):
+        return False
+    sql.update(CheckpointPart, [part.pk for part in chosen], committed=True)
+    newest = {part.node_id: part.sequence for part in chosen}
+    sql.delete(CheckpointPart, [part.pk for part in stored if part.sequence < newest[part.node_id]])
+    return True

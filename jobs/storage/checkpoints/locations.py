@@ -14,18 +14,18 @@ from jobs.scheduling import send
 from jobs.storage.checkpoints.manifests import URL_SECONDS
 from jobs.storage.data.mounts import own_store
 from jobs.storage.history import note
-from pricing.models import Offer
 from providers import stores
 from skyfare.errors import Unavailable
 
 ASK_AGAIN = timedelta(minutes=3)
+FIRST_STORE = "UPDATE jobs_saving SET store = %s WHERE attempt_id = %s AND store = ''"
 
 
 def save_state_of(attempt: Attempt) -> SaveState:
-    stored = sql.select(SaveState, "attempt_id = %s", attempt.pk)
-    save_state = stored[0] if stored else SaveState.objects.get_or_create(attempt=attempt)[0]
-    save_state.attempt = attempt
-    return save_state
+    while not (stored := sql.find(SaveState, attempt=attempt.pk)):
+        sql.insert_missing([SaveState(attempt_id=attempt.pk)])
+    stored[0].attempt = attempt
+    return stored[0]
 
 
 def record_save(attempt: Attempt) -> None:
@@ -38,18 +38,17 @@ def record_save(attempt: Attempt) -> None:
 def store_of(save_state: SaveState) -> stores.Store:
     """Raises Unavailable while a worker makes the region's bucket."""
     if not save_state.store:
-        (save_state.attempt.offer,) = sql.select(Offer, "id = %s", save_state.attempt.offer_id)
-        account, row = save_state.attempt.offer.account, SaveState.objects.filter(pk=save_state.pk, store="")
+        account = save_state.attempt.offer.account
         if not account.descriptor.buckets:
-            row.update(store=own_store(account.simulated))
+            sql.execute(FIRST_STORE, own_store(account.simulated), save_state.pk)
         elif account.buckets.filter(region=save_state.attempt.offer.region).exists():
             choose_store(save_state.pk)
         else:
-            now = timezone.now()
+            now, row = timezone.now(), SaveState.objects.filter(pk=save_state.pk, store="")
             if row.filter(Q(store_asked_at=None) | Q(store_asked_at__lt=now - ASK_AGAIN)).update(store_asked_at=now):
                 send("choose_checkpoint_store", "long", save_state.pk)
             raise Unavailable("This region's bucket is being made.", code="bucket_pending")
-        save_state.store = sql.select(SaveState, "attempt_id = %s", save_state.pk)[0].store
+        save_state.store = sql.get(SaveState, save_state.pk).store
     return stores.store_named(save_state.store)
 
 

@@ -2,13 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
-from django.db.models import Q
 from django.utils import timezone
 
+from core import sql
 from jobs.locks import locked
 from jobs.models import Attempt, Checkpoint, CheckpointPart, Folder, Run, SaveState
 from jobs.pacing import is_behind
@@ -24,17 +25,17 @@ log = logging.getLogger(__name__)
 
 def prune(run_id: int, kept: int = KEPT) -> None:
     """A chunk stays while a kept checkpoint names it, or a node that may still commit relies on it."""
-    with locked(run_id) as run:
-        writers = run.attempts.filter(save_state__closed=False)
-        bases = {pk for row in writers.values_list(*Attempt.RESTORED.values()) for pk in row}
-        held = list(run.checkpoints.filter(pruned=False).order_by("-number"))
+    with locked(run_id):
+        writers = sql.find(Attempt, run=run_id, save_state__closed=False)
+        bases = {pk for each in writers for pk in (each.restored_id, each.restored_workdir_id)}
+        held = sql.find(Checkpoint, run=run_id, pruned=False, order="-number")
         old = [each for folder in Folder for each in _outlived(held, folder, kept) if each.pk not in bases]
         if not old:
             return
         folders = {each.folder for each in old}
-        parts = CheckpointPart.objects.filter(node__attempt__in=writers, folder__in=folders)
-        relied_on = {key for chunks in parts.values_list("changes__chunks", flat=True) for key in chunks.values()}
-        run.checkpoints.filter(pk__in=[each.pk for each in old]).update(pruned=True)
+        parts = sql.find(CheckpointPart, node__attempt__in=[each.pk for each in writers], folder__in=folders)
+        relied_on = {key for part in parts for key in part.changes["chunks"].values()}
+        sql.update(Checkpoint, [each.pk for each in old], pruned=True)
     try:
         needed = relied_on | _needed(run_id, folders)
         _delete((store, key) for store, key in _objects(old) if key not in needed)
@@ -52,16 +53,16 @@ def _outlived(held: list[Checkpoint], folder: str, kept: int) -> list[Checkpoint
     return [each for each in own if len(whole) >= kept and each.number < whole[kept - 1].number]
 
 
-def _needed(run_id: int, folders: Iterable[str]) -> set[str]:
+def _needed(run_id: int, folders: Collection[str]) -> set[str]:
     """The keys that a checkpoint names, in this run or in one that shares files with it."""
-    held = Checkpoint.objects.filter(run__in=_family(run_id), folder__in=folders, pruned=False)
+    held: dict[str, Any] = {"run__in": _family(run_id), "folder__in": folders, "pruned": False}
     needed: set[str] = set()
     read: set[int] = set()
     # One that is pruned as we read it may lose its manifest first. Then the newer ones say what is still needed.
-    while unread := list(held.exclude(pk__in=read)):
+    while unread := [each for each in sql.find(Checkpoint, **held) if each.pk not in read]:
         needed |= {key for _, key in _objects(unread)}
         read |= {each.pk for each in unread}
-        if not Checkpoint.objects.filter(pk__in=[each.pk for each in unread], pruned=True).exists():
+        if not sql.exists(Checkpoint, pk__in=[each.pk for each in unread], pruned=True):
             break
     return needed
 
@@ -71,8 +72,8 @@ def _family(run_id: int) -> set[int]:
     family, new = set(), {run_id}
     while new:
         family |= new
-        links = Run.objects.filter(Q(pk__in=new) | Q(resumed_from__in=new)).values_list("pk", "resumed_from")
-        new = {pk for pair in links for pk in pair if pk} - family
+        linked = [*sql.find(Run, pk__in=new), *sql.find(Run, resumed_from__in=new)]
+        new = {pk for run in linked for pk in (run.pk, run.resumed_from_id) if pk} - family
     return family
 
 

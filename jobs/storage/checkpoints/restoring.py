@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import Max, QuerySet
 
+from core import sql
 from jobs.locks import locked
 from jobs.models import Attempt, Checkpoint, Folder, Phase, Run, SaveState
 from jobs.storage.checkpoints import commits, locations, manifests
@@ -19,7 +20,7 @@ def usable(run: Run, folder: str) -> QuerySet[Checkpoint]:
 
 
 def close_released(run_id: int) -> None:
-    for save_state in SaveState.objects.filter(attempt__run=run_id, attempt__phase=Phase.RELEASED, closed=False):
+    for save_state in sql.find(SaveState, attempt__run=run_id, attempt__phase=Phase.RELEASED, closed=False):
         commits.close(save_state)
 
 
@@ -56,8 +57,10 @@ def starting_point(attempt: Attempt, folder: str, damaged: int | None = None, wh
         _catch_up(attempt.run)
     while True:
         with locked(attempt.run_id) as run:
-            attempt.refresh_from_db(fields=[*Attempt.RESTORED.values()])
-            if SaveState.objects.filter(pk=save_state.pk, began=False).update(began=True):
+            fresh = sql.get(Attempt, attempt.pk)
+            attempt.restored_id, attempt.restored_workdir_id = fresh.restored_id, fresh.restored_workdir_id
+            if not sql.get(SaveState, attempt.pk).began:
+                sql.update(SaveState, [attempt.pk], began=True)
                 _choose(run, attempt)
             elif (bad := getattr(attempt, field)) and bad.number == damaged:
                 run.checkpoints.filter(pk=bad.pk).update(damaged=True)
@@ -73,11 +76,11 @@ def starting_point(attempt: Attempt, folder: str, damaged: int | None = None, wh
 
 
 def _choose(run: Run, attempt: Attempt, only: str | None = None) -> None:
-    newest = {each.folder: each for each in run.checkpoints.filter(pruned=False, damaged=False)}
+    newest = {each.folder: each for each in sql.find(Checkpoint, run=run.pk, pruned=False, damaged=False)}
     fields = {field: newest.get(folder) for folder, field in Attempt.RESTORED.items() if only in (None, folder)}
     for field, checkpoint in fields.items():
         setattr(attempt, field, checkpoint)
-    attempt.save(update_fields=[*fields])
+    sql.save(attempt, *fields)
 
 
 def _catch_up(run: Run) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from accounts import access
+from core import sql
 from core.fields import unseal
 from jobs.models import BucketMount, Command
 from providers import stores
@@ -20,13 +21,15 @@ URL_SECONDS = 12 * 3600
 
 def orders(command: Command) -> list[dict[str, Any]]:
     """With the folders for outputs and for a stage's inputs. An outer folder comes before one inside it."""
-    outputs = {"label": "outputs", "prefix": f"outputs/{command.run_id}/", "synced": True}
-    command.mounts.get_or_create(destination=OUTPUTS, defaults=outputs | {"store": own_store(command.run.simulated)})
+    outputs = BucketMount(command=command, destination=OUTPUTS, label="outputs", synced=True)
+    outputs.store, outputs.prefix = own_store(command.run.simulated), f"outputs/{command.run_id}/"
+    sql.insert_missing([outputs])
     if before := command.run.after_id:
         source = BucketMount.objects.filter(command__run=before, destination=OUTPUTS).values("store", "prefix")
         for found in source[:1]:
             command.mounts.get_or_create(destination=INPUTS, defaults={"label": "the last stage's outputs", **found})
-    rows = list(command.mounts.values("id", "destination", "label", "single", "synced", "size"))
+    told = "id", "destination", "label", "single", "synced", "size"
+    rows = [{name: getattr(mount, name) for name in told} for mount in sql.find(BucketMount, command=command.pk)]
     for row in rows:
         if row["single"] and "$" in row["label"] and row["destination"] == dataset_file(row["label"]):
             row["destination"] = dataset_file(_with_secrets(command).filled(row["label"]))
