@@ -17,6 +17,8 @@ from skyfare.spec import units
 SAVE_SECONDS = 30  # for a job that we stop ourselves
 STOP_SECONDS = 10  # for one that is cancelled, or has failed on another node
 MAX_LOSSES = 3
+# How attempts that never had the job end with their run: they have neither succeeded nor failed.
+JOBLESS: dict[str, EndReason] = {Phase.STANDBY: EndReason.CANCELLED, Phase.PROBE: EndReason.PROBED}
 
 
 def busy_nodes(attempt: Attempt) -> int:
@@ -116,7 +118,7 @@ def finish(
     _wake_log_readers(run)
     Run.objects.filter(after=run).update(due_at=timezone.now())
     for attempt in run.attempts.filter(phase__in=WANTED):
-        retire(run, attempt, why or EndReason(state), reason, grace)
+        retire(run, attempt, JOBLESS.get(attempt.phase) or why or EndReason(state), reason, grace)
     wake(run)
 
 

@@ -8,12 +8,15 @@ from django.apps import apps
 from django.utils import timezone
 
 from accounts.models import Role, User
-from jobs.models import FallbackPolicy
+from jobs.locks import locked
+from jobs.models import FallbackPolicy, State
+from jobs.reconciler.step import reconcile
 from jobs.runs import descriptions, submission
+from jobs.runs.ending import finish
 from jobs.runs.resolution import Submission
 from jobs.runs.routing.situation import situation_of
 from pricing import evidence, router
-from pricing.models import Evidence, Offer
+from pricing.models import Evidence, Offer, Sighting
 from pricing.router.survival import hours
 from skyfare.display import probes_text
 from skyfare.spec import Task
@@ -119,3 +122,12 @@ def test_an_upgrade_keeps_what_was_learnt_of_a_zone(world):
     import_module("pricing.migrations.0005_evidence_in_hours").to_hours(apps, None)
     assert evidence.signals_for([offer])[offer.pk].record == pytest.approx((now, True, 0.5, 3, 5, 6))
     assert evidence.reclaims_per_hour(offer) == pytest.approx(1)
+
+
+def test_a_probe_that_is_under_way_when_its_job_finishes_is_not_called_a_success(world):
+    run = on_demand_beside_a_flapping_zone(world)
+    Sighting.objects.update(seen_at=timezone.now())
+    reconcile(run.pk)
+    with locked(run.pk) as run:
+        finish(run, State.SUCCEEDED, "The job finished.")
+    assert world.path(run) == [("azure", "succeeded"), ("gcp", "probed")]
