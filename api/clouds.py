@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from accounts.access import found, require_admin, signed_in
 from api.base import page_of, paged, valid
-from jobs.clouds import checks, report
+from jobs.clouds import checks, report, teams
 from jobs.models import AccountCheck
 from providers.descriptors import read_policy
 from providers.models import SANDBOX, CloudAccount
@@ -29,15 +29,26 @@ class Credential(serializers.Serializer):
 
 class Account(serializers.ModelSerializer):
     credential = Credential(read_only=True)
+    teams = serializers.ListField(child=serializers.CharField(), source="team_names", allow_null=True, read_only=True)
 
     class Meta:
         model = CloudAccount
         fields = ["name", "cloud", "enabled", "settings", "polled_at", "poll_problem", "swept_at", "sweep_problem"]
-        fields += ["credential"]
+        fields += ["credential", "teams"]
 
 
 class NewSettings(serializers.Serializer):
     settings = serializers.DictField(help_text="Merged into the account's own; null removes one.")
+
+
+class NewTeams(serializers.Serializer):
+    teams = serializers.ListField(
+        child=serializers.CharField(max_length=64), allow_null=True, help_text="Null is every team, and empty is none."
+    )
+
+
+class AccountTeams(NewTeams):
+    account = serializers.CharField()
 
 
 class NewCheck(serializers.Serializer):
@@ -120,6 +131,18 @@ def change_settings(request: Request, name: str) -> Response:
     require_admin(user := signed_in(request), "change a cloud's settings")
     changes = valid(NewSettings, request.data)["settings"]
     return Response(checks.describe(checks.configure(user, _account(name), changes)), 202)
+
+
+@extend_schema(methods=["GET"], responses=AccountTeams)
+@extend_schema(methods=["POST"], request=NewTeams, responses=AccountTeams)
+@api_view(["GET", "POST"])
+def account_teams(request: Request, name: str) -> Response:
+    """The teams that may use an account of your own machines. Runs of a team that loses it save and leave."""
+    require_admin(user := signed_in(request), "choose who may use an account")
+    account = _account(name)
+    if request.method == "POST":
+        teams.allow(user, account, valid(NewTeams, request.data)["teams"])
+    return Response(teams.describe(account))
 
 
 def _account(name: str) -> CloudAccount:

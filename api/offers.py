@@ -6,12 +6,13 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.access import found
+from accounts.access import found, signed_in
 from api.base import page_of, paged, valid
 from core import times
 from core.money import money_text
 from pricing import evidence, offers
 from pricing.models import SPOT, Offer
+from providers.access import hidden_from
 from providers.registry import any_cloud_connected
 from skyfare import gpus
 from skyfare.errors import BadInput
@@ -29,6 +30,7 @@ class OfferJson(serializers.Serializer):
     price_per_hour = serializers.CharField()
     seen_at = serializers.DateTimeField()
     simulated = serializers.BooleanField()
+    internal = serializers.BooleanField(help_text="It is one of your own machines, and its price is an internal rate.")
 
 
 class ListedOffer(OfferJson):
@@ -49,7 +51,7 @@ def list_offers(request: Request) -> Response:
     """Current offers, cheapest first. They are simulated while no cloud is connected."""
     asked = valid(OfferFilter, request.query_params)
     simulated = asked["sandbox"] or not any_cloud_connected()
-    found = offers.current(simulated)
+    found = offers.shown_to(signed_in(request), simulated)
     if cloud := asked.get("cloud"):
         found = found.filter(provider=cloud.lower())
     if text := asked.get("gpus"):
@@ -85,7 +87,11 @@ class HistoryJson(serializers.Serializer):
 @api_view(["GET"])
 def offer_history(request: Request, pk: int) -> Response:
     """An offer's price over the last 30 days, and how often it is reclaimed."""
-    offer = found(Offer.objects.filter(pk=pk), "There is no such offer.")
+    offer = found(
+        Offer.objects.filter(pk=pk).exclude(account__in=hidden_from(signed_in(request))), "There is no such offer."
+    )
     changes = [{"at": times.iso(at), "price_per_hour": money_text(price)} for at, price in offers.price_history(offer)]
     rate = evidence.reclaims_per_hour(offer) if offer.market == SPOT else None
-    return Response({"simulated": offer.account.simulated, "reclaims_per_hour": rate, "prices": changes})
+    return Response(
+        {"simulated": offer.account.simulated or offer.account.in_sandbox, "reclaims_per_hour": rate, "prices": changes}
+    )

@@ -3,7 +3,7 @@ from rest_framework.routers import SimpleRouter
 
 from api import clouds, health, notifications, offers, sandbox, store
 from api.accounts import credentials, people
-from api.billing import bills, budgets, costs, outside, savings, statements
+from api.billing import bills, budgets, costs, outside, owned, savings, statements
 from api.jobs import clusters, experiments, files, metrics, policies, quotes, runs, services
 from api.schema_view import SchemaView
 from jobs.clusters import actions
@@ -49,12 +49,14 @@ version_1 = [
     path("offers/<int:pk>/history/", offers.offer_history),
     path("clouds/", clouds.accounts),
     path("clouds/<slug:name>/settings/", clouds.change_settings),
+    path("clouds/<slug:name>/teams/", clouds.account_teams),
     path("clouds/<slug:name>/checks/", clouds.start_check),
     path("cloud-checks/<int:pk>/", clouds.read_check),
     path("cloud-checks/<int:pk>/launch/", clouds.launch_check),
     path("cloud-checks/<int:pk>/report/", clouds.check_report),
     path("cloud-policies/<slug:cloud>/", clouds.policy),
     path("costs/", costs.costs),
+    path("owned/", owned.usage),
     path("savings/", savings.savings),
     path("statement/", statements.statement),
     path("statement/close/", statements.close),

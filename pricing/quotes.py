@@ -212,6 +212,7 @@ def _candidate_json(
         "expected_seconds": candidate.expected_seconds,
         "speed": candidate.offer.speed,
         "speed_from": speeds.source if speeds.find(match.offer) else None,
+        "in_stock": not candidate.offer.unavailable,
         "eligible": candidate.eligible,
         "selected": candidate.selected,
         "reasons": list(candidate.reasons),

@@ -12,10 +12,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from accounts.access import signed_in
 from operations.status import accounts
 from pricing import evidence, offers
 from pricing.cooldowns import cooldown_reasons
 from pricing.models import ON_DEMAND, SPOT, Offer
+from providers.access import hidden_from
+from providers.descriptors import owned_providers
 from providers.models import CLOUD_NAMES
 from providers.registry import any_cloud_connected
 from skyfare.spec.resources import CLOUDS
@@ -33,14 +36,16 @@ class Filters(forms.Form):
 
 
 def prices(request: HttpRequest) -> HttpResponse:
+    user = signed_in(request)
     filters, simulated = Filters(request.GET), not any_cloud_connected()
     filters.is_valid()
-    asked, found = filters.cleaned_data, offers.current(simulated).filter(count__gt=0)
+    asked, found = filters.cleaned_data, offers.shown_to(user, simulated).filter(count__gt=0)
     names = found.values_list("accelerator", flat=True).order_by("accelerator").distinct()
     filters.fields["gpu"].widget = forms.Select(choices=[("", "All"), *((name, name) for name in names)])
     lookups = {"accelerator": asked.get("gpu"), "provider": asked.get("cloud"), "market": asked.get("market")}
     found = found.filter(**{lookup: value for lookup, value in lookups.items() if value})
-    polls = [each for each in accounts() if each["simulated"] == simulated]
+    hidden = set(hidden_from(user).values_list("name", flat=True))
+    polls = [each for each in accounts() if each["simulated"] == simulated and each["name"] not in hidden]
     context: dict[str, Any] = {"filters": filters, "simulated": simulated, "polls": polls}
     if asked.get("gpu"):
         ranked = found.order_by(Cast("price_per_hour", BigIntegerField()) / F("count"), "pk")
@@ -48,7 +53,9 @@ def prices(request: HttpRequest) -> HttpResponse:
         charted = list(found.filter(pk=asked["offer"])) if asked.get("offer") else _best(ranked)
         context |= {"page": page, "rows": _rows(list(page)), "history": charted and _history(charted)}
     else:
-        context |= {"clouds": [asked["cloud"]] if asked.get("cloud") else CLOUDS}
+        listed = set(found.order_by().values_list("provider", flat=True).distinct())
+        columns = [name for name in CLOUDS if name in listed or name not in owned_providers()]
+        context |= {"clouds": [asked["cloud"]] if asked.get("cloud") else columns}
         context["lowest"] = _lowest(found, context["clouds"])
     return render(request, "web/prices.html", context)
 
@@ -59,10 +66,15 @@ def _lowest(found: QuerySet[Offer], clouds: Sequence[str]) -> list[tuple[str, li
     groups = found.exclude(available=0).values_list("accelerator", "provider", "market", "count")
     for gpu, cloud, market, count, price in groups.annotate(Min("price_per_hour")):
         cell, key = cells[gpu][cloud], "spot" if market == SPOT else "on_demand"
+        cell["internal"] = cloud in owned_providers()
         cell[key] = min(cell.get(key, price), price / count)
     for row in cells.values():
-        min(row.values(), key=lambda cell: min(cell.values()))["best"] = True
+        min(row.values(), key=_paid)["best"] = True
     return [(gpu, [row[cloud] for cloud in clouds]) for gpu, row in sorted(cells.items())]
+
+
+def _paid(cell: dict[str, Any]) -> Any:
+    return 0 if cell["internal"] else min(cell[key] for key in ("spot", "on_demand") if key in cell)
 
 
 def _rows(shown: list[Offer]) -> list[dict[str, Any]]:
@@ -72,7 +84,9 @@ def _rows(shown: list[Offer]) -> list[dict[str, Any]]:
             "offer": offer,
             "per_gpu": offer.price_per_hour / offer.count,
             "reclaims": evidence.reclaims_per_hour(offer) or None,
-            "obstacle": "sold out" if offer.available == 0 else offer.blocked or why_cooling(offer),
+            "obstacle": ("full" if offer.owned else "sold out")
+            if offer.available == 0
+            else offer.blocked or why_cooling(offer),
         }
         for offer in shown
     ]
@@ -92,7 +106,7 @@ def _history(charted: list[Offer]) -> charts.Figure:
         line = {"shape": "hv", "color": f"--{charts.tint(offer.provider)}", "dash": DASHES[offer.market], "width": 2}
         data.append(
             {
-                "name": charts.label(f"{CLOUD_NAMES[offer.provider]} {offer.zone}, {offer.market}", 50),
+                "name": charts.label(f"{CLOUD_NAMES[offer.provider]} {offer.zone}, {offer.terms}", 50),
                 "mode": "lines",
                 "x": [f"{at:%Y-%m-%d %H:%M:%S}" for at, _ in points],
                 "y": [float(price / offer.count) for _, price in points],

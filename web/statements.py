@@ -58,6 +58,8 @@ def statement(request: HttpRequest) -> HttpResponseBase:
         "dimension": DIMENSIONS[by],
         "tables": [_table(table) for table in statements.tables(found)],
         "adjustments": [each | {"name": statements.name_of(found, each["key"])} for each in found["adjustments"]],
+        "internal": statements.internal_lines(found),
+        "about_internal": statements.INTERNAL,
         "here": _link(month, by, simulated),
         "months": month_choices(month, simulated),
         "groups": [(each, _link(month, each.name, simulated)) for each in LABELS],

@@ -3,10 +3,23 @@ from django.urls import path, re_path
 from django.views.generic import TemplateView
 
 from skyfare.clouds import CLOUDS
-from web import bills, charts, cloud_checks, cloud_settings, clouds, home, notifications, prices, services, statements
+from web import (
+    bills,
+    charts,
+    cloud_checks,
+    cloud_settings,
+    cloud_teams,
+    clouds,
+    home,
+    notifications,
+    prices,
+    services,
+    statements,
+)
 from web.accounts import account, sign_in, teams
 from web.outside import views as outside
 from web.runs import cancelling, detail, download, listing, log, metrics
+from web.spend.owned import owned_machines
 from web.spend.savings import savings
 from web.spend.views import spend
 from web.submit import views as submit
@@ -31,6 +44,7 @@ urlpatterns = [
     path("plotly.js", charts.script),
     path("prices/", prices.prices, name="prices"),
     path("spend/", spend, name="spend"),
+    path("spend/owned/", owned_machines, name="owned"),
     path("savings/", savings, name="savings"),
     path("spend/outside/", outside.resources, name="outside"),
     path("spend/rules/", outside.rule_list, name="rules"),
@@ -52,6 +66,7 @@ urlpatterns = [
     path("clouds/", clouds.clouds, name="clouds"),
     re_path(f"^clouds/connect/(?P<cloud>{'|'.join(CLOUDS)})/$", clouds.connect, name="connect-cloud"),
     path("clouds/<slug:name>/settings/", cloud_settings.edit, name="cloud-settings"),
+    path("clouds/<slug:name>/teams/", cloud_teams.choose, name="cloud-teams"),
     path("clouds/<slug:name>/check/", cloud_checks.check, name="check-cloud"),
     path("cloud-checks/<int:pk>/launch/", cloud_checks.launch, name="launch-check"),
     path("cloud-checks/<int:pk>/report/", cloud_checks.download_report, name="check-report"),

@@ -25,6 +25,7 @@ COMMANDS = {
     "clouds connect": "the Connect {} page under Clouds",
     "clouds list": "the Clouds page",
     "clouds policy": "the Connect {} page under Clouds",
+    "clouds teams": "the Teams button on the Clouds page",
     "down": "the Take down button",
     "download": "the Download results button",
     "launch FILE --resume-from": "the Continue with changes button",

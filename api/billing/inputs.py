@@ -9,7 +9,7 @@ from accounts.models import User
 from billing.days import month_days
 from billing.models import USD, Budget
 from billing.reports.query import Scope
-from skyfare.dimensions import DIMENSIONS, GROUPINGS, LABELS
+from skyfare.dimensions import DIMENSIONS, GROUPINGS, LABELS, OWNED_GROUPINGS
 
 CURRENCY: dict[str, Any] = {
     "regex": r"^[A-Za-z]{3}\Z",
@@ -53,6 +53,20 @@ class CostQuery(SpendQuery):
 class SavingsQuery(SpendQuery):
     by = serializers.CharField(default="team", help_text=f"One of: {', '.join(DIMENSIONS)}.")
     export = serializers.ChoiceField(["csv"], required=False)
+
+
+class OwnedQuery(SpendQuery):
+    by = serializers.CharField(default="team", help_text=f"One of: {', '.join(OWNED_GROUPINGS)}.")
+    export = serializers.ChoiceField(["csv"], required=False)
+
+    def get_fields(self) -> dict[str, Any]:
+        others = [each.key for name, each in DIMENSIONS.items() if name not in OWNED_GROUPINGS]
+        return {name: field for name, field in super().get_fields().items() if name not in others}
+
+    def validate_by(self, by: str) -> str:
+        if (by := super().validate_by(by)) not in OWNED_GROUPINGS:
+            raise serializers.ValidationError(f"Use one of: {', '.join(OWNED_GROUPINGS)}.")
+        return by
 
 
 def scope_of(viewer: User, asked: dict[str, Any]) -> Scope:

@@ -26,6 +26,7 @@ class BudgetJson(serializers.Serializer):
     unbilled = amount()
     burn = amount("An hour, now.")
     forecast = amount()
+    internal = amount("This month, on your own machines. It is not in `spent`, and is not limited.", null=True)
     unconverted = serializers.DictField(help_text="Billed in currencies with no rate. What accrued counts instead.")
     used_up = serializers.BooleanField()
     own_part = serializers.BooleanField(help_text="It spans teams, and the amounts spent are only your teams'.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.db import connection
 from django.db.models import F, FloatField, Max, Min, Q, QuerySet, Sum
+from django.db.models.functions import Coalesce
 
 from billing import money
 from billing.accrual import waste
@@ -13,15 +14,17 @@ from billing.charges import current_charges, runs_charges_on
 from billing.models import Charge, DailyAccrual, RunCeiling
 
 RUN = "record__attempt__run"
+# Internal amounts count toward a run's place in a ranking, or one that was only on owned machines would be in none.
+OFF_THE_BILLS = Sum(
+    F("accrued") - F("covered") + Coalesce("internal", 0, output_field=FloatField()), output_field=FloatField()
+)
 
 
 def gains(accruals: QuerySet[DailyAccrual], charges: QuerySet[Charge]) -> dict[int, list[Any]]:
     """Each run's spend without its refunds, in millionths of a dollar, with its first and last day."""
     rates = {currency: float(usd) for currency, usd in money.rates().items()}
     days = {"first": Min("day"), "last": Max("day")}
-    unbilled = accruals.values_list(RUN).annotate(
-        sum=Sum(F("accrued") - F("covered"), output_field=FloatField()), **days
-    )
+    unbilled = accruals.values_list(RUN).annotate(sum=OFF_THE_BILLS, **days)
     billed = charges.filter(bill__amortized=False).values_list(RUN, "bill__currency")
     billed = billed.annotate(sum=Sum("billed", filter=Q(billed__gt=0), output_field=FloatField()), **days)
     found: dict[int, list[Any]] = defaultdict(lambda: [0.0, date.max, date.min])

@@ -56,6 +56,8 @@ def _refresh(pks: list[int], cause: str) -> None:
         record.deviation = _deviation(record)
         if not record.ended_at:
             record.status = CostStatus.ACCRUING
+        elif record.internal is not None:
+            record.status = CostStatus.INTERNAL
         elif record.billed is None:
             record.status = CostStatus.AWAITING_BILL
         else:

@@ -11,15 +11,15 @@ from typing import Any
 from django.db import transaction
 from django.db.models import F, Q, Sum
 
-from billing.accrual import ceilings, waste
+from billing.accrual import ceilings, owned_use, waste
 from billing.charges import charge_sums, runs_charges_on
-from billing.models import Charge, DailyAccrual, DailySpend, StaleDay
+from billing.models import Charge, DailyAccrual, DailyOwnedUse, DailySpend, StaleDay
 from core import sql
 from skyfare.dimensions import LABELS, SUMMED_DAILY
 
 RUN = "record__attempt__run__"
 PATHS = {"run": RUN, "offer": "record__attempt__offer__"}  # from an accrual or a charge, by a dimension's model
-ACCRUED = ("accrued", "covered", "gpu_seconds", "saving", "lost", "idle")
+ACCRUED = ("accrued", "covered", "gpu_seconds", "saving", "lost", "idle", "internal", "internal_seconds")
 CHARGED = ("billed", "effective", "credits", "spread", "allocated")
 
 
@@ -62,12 +62,14 @@ def stale_days() -> list[date]:
 def refresh() -> None:
     for day in stale_days():
         marks = list(StaleDay.objects.filter(day=day).order_by("pk").values_list("pk", flat=True)[:20_000])
-        rows, runs = list(_summed(day)), ceilings.of_runs_on(day)
+        rows, runs, owned = list(_summed(day)), ceilings.of_runs_on(day), owned_use.to_store(day)
         with transaction.atomic():
             # If two workers sum the same day, only the one that deletes all the marks that it read may write.
             if marks and StaleDay.objects.filter(pk__in=marks).delete()[0] == len(marks):
                 DailySpend.objects.filter(day=day).delete()
                 DailySpend.objects.bulk_create(rows, 500)
+                DailyOwnedUse.objects.filter(day=day).delete()
+                DailyOwnedUse.objects.bulk_create(owned, 500)
                 ceilings.raise_to(runs)
             else:
                 transaction.set_rollback(True)

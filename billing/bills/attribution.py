@@ -38,13 +38,17 @@ Attribution = tuple[str, int | None, str]  # the bucket, the cost record and the
 
 
 class Owners:
-    """Our attempts, by their resources' ids and by their tags."""
+    """Our attempts, by their resources' ids and by their tags.
+
+    Those on owned machines pay an internal rate, so they get no charge, though a cluster's bill may name their pods.
+    """
 
     def __init__(self, since: date) -> None:
         self.installation = Installation.get().tag
         self.by_tag: dict[str, int | None] = {"": None}
+        self.internal: set[str] = set()  # tags
         self.by_id: dict[str, list[tuple[date, int]]] = defaultdict(list)
-        recent = Resource.objects.filter(attempt__cost__isnull=False)
+        recent = Resource.objects.filter(attempt__cost__isnull=False, attempt__cost__internal=None)
         recent = recent.exclude(attempt__ended_at__date__lt=since - ID_LOOKBACK).order_by("attempt__started_at")
         for cloud_id, started_at, record in recent.values_list("cloud_id", "attempt__started_at", "attempt__cost"):
             assert started_at
@@ -53,7 +57,12 @@ class Owners:
     def look_up(self, tags: list[str]) -> None:
         if new := set(tags) - self.by_tag.keys():
             self.by_tag |= dict.fromkeys(new)
-            self.by_tag |= dict(CostRecord.objects.filter(attempt__key__in=new).values_list("attempt__key", "pk"))
+            records = CostRecord.objects.filter(attempt__key__in=new)
+            for tag, pk, internal in records.values_list("attempt__key", "pk", "internal"):
+                if internal is None:
+                    self.by_tag[tag] = pk
+                else:
+                    self.internal.add(tag)
 
     def attribute(self, key: str, tag: str, installation: str, kind: str, service: str, day: date) -> Attribution:
         if kind == "rounding":
@@ -66,7 +75,7 @@ class Owners:
                 held = [record for since, record in users if since <= day]
                 record = self.by_tag[tag] or (held[-1] if held else record)
             return Bucket.RUN, record, Charge.Basis.ID
-        if installation in ("", self.installation):
+        if installation in ("", self.installation) and tag not in self.internal:
             if tagged := self.by_tag[tag]:
                 return Bucket.RUN, tagged, Charge.Basis.TAG
             if installation and not tag and (service in BUCKET_SERVICES or "/storageaccounts/" in key):

@@ -7,10 +7,11 @@ from billing.budgets.status import BudgetStatus
 from billing.models import Budget
 from jobs.clusters import power
 from jobs.locks import locked
-from jobs.models import ENDED, EndReason, Kind, Power, State
+from jobs.models import ENDED, Attempt, EndReason, Kind, Phase, Power, State
 from jobs.runs.accrual import hourly_cost
 from jobs.runs.ending import SAVE_SECONDS, finish
 from jobs.scheduling import wake
+from providers.descriptors import owned_providers
 from providers.registry import why_unstoppable
 
 
@@ -28,7 +29,9 @@ def _stop_runs(usage: BudgetStatus) -> None:
     budget = usage.budget
     if usage.exhausted:
         runs = status.runs_under(budget, usage.simulated).exclude(state__in=[*ENDED, State.WAITING])
-        for pk in runs.filter(attempts__ended_at=None, attempts__isnull=False).values_list("pk", flat=True).distinct():
+        billed = Attempt.objects.filter(run__in=runs, ended_at=None).exclude(offer__provider__in=owned_providers())
+        at_home = Attempt.objects.filter(phase=Phase.LIVE, offer__provider__in=owned_providers())
+        for pk in set(billed.exclude(run__in=at_home.values("run")).values_list("run", flat=True)):
             _stop(pk, usage.exhausted_message)
     elif usage.over_hourly and budget.hourly is not None:
         burn = Decimal(0)

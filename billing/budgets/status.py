@@ -20,6 +20,7 @@ from billing.reports.query import Row, Scope, report
 from core.money import money_text
 from jobs.models import WANTED, Attempt, Phase, Run
 from jobs.runs.accrual import hourly_cost
+from providers.descriptors import owned_providers
 from skyfare.display import money
 from skyfare.spec import units
 
@@ -40,6 +41,7 @@ class BudgetStatus:
     hourly_by_run: dict[int, Decimal]
     reserved: Decimal  # what runs under way are still expected to cost
     forecast: Decimal
+    internal: Decimal | None  # on owned machines, which no budget limits
     whole: "BudgetStatus | None" = None  # if these figures are only the part that a member may see
 
     @property
@@ -75,7 +77,7 @@ class BudgetStatus:
         return f"{self.subject} allows {money(self.budget.hourly)}/hr, and {money(self.burn)}/hr is in use."
 
     def as_json(self) -> dict[str, Any]:
-        budget, amounts = self.budget, ("spent", "billed", "allocated", "unbilled", "burn", "forecast")
+        budget, amounts = self.budget, ("spent", "billed", "allocated", "unbilled", "burn", "forecast", "internal")
         return {
             "id": budget.pk,
             "team": budget.team.name if budget.team else None,
@@ -106,11 +108,12 @@ def open_attempts() -> QuerySet[Any]:
 def counted_attempts(runs: QuerySet[Run]) -> list[Attempt]:
     """One for each run, the oldest run first. A run that is moving counts as the more expensive of its two.
 
-    One that is still being launched counts, so that runs submitted together see each other.
+    One that is still being launched counts, so that runs submitted together see each other. Owned machines do not.
     """
     # With Exists, SQLite starts from the few open attempts and not from all that the team ever ran.
     ours = Exists(runs.filter(pk=OuterRef("run")))
     attempts = Attempt.objects.filter(ours, pk__in=open_attempts(), phase__in=[*WANTED, Phase.KEPT])
+    attempts = attempts.exclude(offer__provider__in=owned_providers())
     attempts = attempts.select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued"))
     by_run = {attempt.run_id: attempt for attempt in sorted(attempts, key=hourly_cost)}
     return [by_run[pk] for pk in sorted(by_run)]
@@ -127,24 +130,27 @@ def budget_status(budget: Budget, simulated: bool, viewer: User | None = None) -
 def _status(budget: Budget, simulated: bool, viewer: User | None) -> BudgetStatus:
     now, runs = timezone.now(), runs_under(budget, simulated)
     month = Scope(viewer, since=now.date().replace(day=1), labels=budget.labels, simulated=simulated)
-    billed, unbilled, allocated, unconverted = _spend(month)
+    usd, unbilled, unconverted = _spend(month)
+    billed = usd.billed or ZERO
     live: list[Any] = counted_attempts(runs.filter(access.visible(viewer)) if viewer else runs)
     hourly = {each.run_id: hourly_cost(each) for each in live}
     reserved = sum((remaining_cost(each.run, hourly[each.run_id], each.run_accrued, now) for each in live), ZERO)
     week = replace(month, since=now.date() - timedelta(days=TREND_DAYS - 1))
     daily = sum((row.accrued for row in report(week)), ZERO) / TREND_DAYS
     forecast = round(billed + unbilled + max(reserved, daily * _hours_left(now) / 24), 2)
-    return BudgetStatus(budget, simulated, billed, unbilled, allocated, unconverted, hourly, reserved, forecast)
+    return BudgetStatus(
+        budget, simulated, billed, unbilled, usd.allocated, unconverted, hourly, reserved, forecast, usd.internal
+    )
 
 
-def _spend(scope: Scope) -> tuple[Decimal, Decimal, Decimal, dict[str, Decimal]]:
+def _spend(scope: Scope) -> tuple[Row, Decimal, dict[str, Decimal]]:
     """A bill in a currency that has no rate cannot count, so what accrued stands in for it."""
     rows, stand_in = {row.currency: row for row in report(scope, convert=True)}, None
     usd = rows.pop(USD, Row((), USD, False))
     if rows:
         stand_in = scope.accruals().exclude(record__currency__in=rates()).aggregate(sum=Sum("covered"))["sum"]
     unconverted = {currency: row.total for currency, row in rows.items()}
-    return usd.billed or ZERO, usd.unbilled + (stand_in or ZERO), usd.allocated, unconverted
+    return usd, usd.unbilled + (stand_in or ZERO), unconverted
 
 
 def _hours_left(now: datetime) -> Decimal:

@@ -15,6 +15,7 @@ class CostStatus(models.TextChoices):
     AWAITING_BILL = "awaiting-bill"
     PROVISIONAL = "provisional"
     FINAL = "final"
+    INTERNAL = "internal"  # it was on owned machines, for which no bill comes
 
 
 class Accrual(models.Model):
@@ -23,6 +24,9 @@ class Accrual(models.Model):
     accrued = MoneyField(default=0)
     covered = MoneyField(default=0)  # the part of it that a bill has since replaced
     gpu_seconds = models.FloatField(default=0)
+    # Owned machines have these two in place of the three above, so that no sum of a cloud's spend can include them.
+    internal = MoneyField(null=True)
+    internal_seconds = models.FloatField(default=0)
 
     class Meta:
         abstract = True
@@ -37,7 +41,7 @@ class CostRecord(Accrual):
 
     attempt = models.OneToOneField(Attempt, models.PROTECT, related_name="cost")
     status = models.CharField(max_length=14, choices=CostStatus, default=CostStatus.ACCRUING)
-    on_demand_per_hour = MoneyField(null=True)  # of a spot attempt's machines, at launch
+    on_demand_per_hour = MoneyField(null=True)  # of a spot attempt's machines, or an owned one's GPUs, at launch
     spot_share = models.FloatField(null=True)  # what on-demand machines would have cost on spot, at launch
     measured_seconds = models.FloatField(default=0)  # GPU-seconds of commands in which the GPUs' use was known
     busy_seconds = models.FloatField(default=0)  # those, weighted by that use
@@ -61,6 +65,9 @@ class DailyAccrual(Accrual):
     saving = MoneyField(default=0)  # against the same machines on demand
     lost = MoneyField(default=0)  # on work that a reclaim threw away, and on starting again
     idle = MoneyField(default=0)  # on GPUs while no command ran, or while one left them idle
+
+    cloud_on_demand = MoneyField(null=True)  # what owned GPUs would have cost in a cloud, if one listed them
+    cloud_lowest = MoneyField(null=True)  # the same on any market
 
     # These five overlap neither each other nor `lost`. See billing.accrual.waste.
     stopped = MoneyField(default=0)

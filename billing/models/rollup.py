@@ -1,8 +1,9 @@
 from django.db import models
 
-from accounts.models import Team
+from accounts.models import Team, User
 from core.fields import MoneyField
 from jobs.models import Run
+from providers.models import CloudAccount
 
 
 class DailySpend(models.Model):
@@ -23,6 +24,8 @@ class DailySpend(models.Model):
     saving = MoneyField(null=True)
     lost = MoneyField(null=True)
     idle = MoneyField(null=True)
+    internal = MoneyField(null=True)
+    internal_seconds = models.FloatField(null=True)
 
     # For savings: see billing.accrual.waste.
     stopped = MoneyField(null=True)
@@ -40,6 +43,27 @@ class DailySpend(models.Model):
     credits = MoneyField(null=True)
     spread = MoneyField(null=True)
     allocated = MoneyField(null=True)
+
+
+class DailyOwnedUse(models.Model):
+    """One day's use of one kind of owned GPU, by one user under the same labels. See billing.accrual.owned_use."""
+
+    day = models.DateField(db_index=True)
+    team = models.ForeignKey(Team, models.CASCADE, related_name="+", db_index=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="+", db_index=False)
+    experiment = models.CharField(max_length=200)
+    model_family = models.CharField(max_length=200)
+    simulated = models.BooleanField()
+    account = models.ForeignKey(CloudAccount, models.CASCADE, related_name="+", db_index=False)
+    provider = models.CharField(max_length=10)
+    market = models.CharField(max_length=10)
+    accelerator = models.CharField(max_length=32)
+
+    internal = MoneyField()
+    internal_seconds = models.FloatField()
+    priced_seconds = models.FloatField()
+    cloud_on_demand = MoneyField()
+    cloud_lowest = MoneyField()
 
 
 class RunCeiling(models.Model):

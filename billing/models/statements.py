@@ -37,6 +37,7 @@ class ClosedMonth(models.Model):
     billed = models.JSONField()  # exact totals by month and currency; those of earlier months are adjustments
     bills = models.JSONField()  # these two as the statement gave them
     notes = models.JSONField()
+    internal = models.JSONField(default=list)  # the lines of billing.statements.internal
 
     class Meta:
         constraints = [models.UniqueConstraint("month", "simulated", name="closed_once")]

@@ -1,5 +1,6 @@
-"""Reports as CSV, and runs' billed charges as FOCUS 1.2."""
+"""Reports as CSV, and runs' billed and internal charges as FOCUS 1.2."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -9,7 +10,7 @@ from django.http import StreamingHttpResponse
 
 from billing.charges import charge_sums
 from billing.days import DAY, midnight, next_month
-from billing.models import Bill
+from billing.models import USD, Bill
 from billing.money import ZERO
 from billing.reports.query import AMOUNTS, LOOKUPS, Row, Scope
 from billing.reports.writing import FOCUS_COLUMNS, csv_lines
@@ -18,6 +19,7 @@ from providers.models import CLOUD_NAMES
 from skyfare.dimensions import DIMENSIONS
 
 CATEGORIES = {"usage": "Usage", "covered": "Usage", "tax": "Tax", "credit": "Credit", "discount": "Credit"}
+INTERNAL = ["internal", "internal_gpu_hours"]
 TAGGED = [name for name, each in DIMENSIONS.items() if each.model == "run"]
 
 
@@ -27,10 +29,10 @@ def download(name: str, text: Iterator[str]) -> StreamingHttpResponse:
 
 
 def report_csv(rows: Sequence[Row], by: Sequence[str]) -> Iterator[str]:
-    amounts = ["total", *AMOUNTS, "per_gpu_hour"]
+    amounts = ["total", *(name for name in AMOUNTS if name not in INTERNAL), "per_gpu_hour"]
 
     def cells(row: Row) -> dict[str, Any]:
-        values = {name: getattr(row, name) for name in amounts}
+        values = {name: getattr(row, name) for name in [*amounts, *INTERNAL]}
         return {
             **dict(zip(by, row.keys, strict=True)),
             **{name: None if value is None else to_millionths(value) for name, value in values.items()},
@@ -39,11 +41,11 @@ def report_csv(rows: Sequence[Row], by: Sequence[str]) -> Iterator[str]:
             "converted_from": " ".join(row.converted_from),
         }
 
-    return csv_lines([*by, "currency", *amounts, "simulated", "converted_from"], map(cells, rows))
+    return csv_lines([*by, "currency", *amounts, "simulated", "converted_from", *INTERNAL], map(cells, rows))
 
 
 def focus_csv(scope: Scope) -> Iterator[str]:
-    return csv_lines(FOCUS_COLUMNS, _focus_rows(scope))
+    return csv_lines(FOCUS_COLUMNS, itertools.chain(_focus_rows(scope), _internal_rows(scope)))
 
 
 def _focus_rows(scope: Scope) -> Iterator[dict[str, Any]]:
@@ -87,4 +89,37 @@ def _focus_rows(scope: Scope) -> Iterator[dict[str, Any]]:
             "ServiceSubcategory": "Virtual Machines",
             "ServiceName": charge["service"] or cloud,
             "Tags": tags | {"skyfare/basis": charge["basis"]},
+        }
+
+
+def _internal_rows(scope: Scope) -> Iterator[dict[str, Any]]:
+    """Their standard costs are zero, so that those columns still add up to bills, which may hold the same machines."""
+    labels = {f"label{n}": F(LOOKUPS[name]) for n, name in enumerate(TAGGED)}
+    about = {"key": F("record__attempt__key"), "simulated": F("record__attempt__run__simulated")}
+    about |= {"account": F("record__attempt__offer__account__name"), "provider": F(LOOKUPS["provider"])}
+    days = scope.accruals().exclude(internal=None).values("day", "internal", **about, **labels)
+    for use in days.order_by("pk").iterator():
+        name = f"{CLOUD_NAMES[use['provider']]} (internal{', simulated' * use['simulated']})"
+        start, month = midnight(use["day"]), use["day"].replace(day=1)
+        tags = {f"skyfare/{label}": use[f"label{n}"] for n, label in enumerate(TAGGED) if use[f"label{n}"]}
+        yield {
+            **dict.fromkeys(("BilledCost", "EffectiveCost", "ListCost", "ContractedCost"), ZERO),
+            **dict.fromkeys(("InvoiceIssuerName", "ProviderName", "PublisherName", "ServiceName"), name),
+            "x_InternalCost": use["internal"],
+            "BillingAccountId": f"{use['provider']}/{use['account']}",
+            "BillingAccountName": f"{name} {use['account']}",
+            "BillingCurrency": USD,
+            "BillingPeriodStart": midnight(month),
+            "BillingPeriodEnd": midnight(next_month(month)),
+            "ChargeCategory": "Usage",
+            "ChargeDescription": "Owned machines at their internal rate",
+            "ChargeFrequency": "Usage-Based",
+            "ChargePeriodStart": start,
+            "ChargePeriodEnd": start + DAY,
+            "PricingQuantity": Decimal(1),
+            "PricingUnit": "Days",
+            "ResourceId": use["key"],
+            "ServiceCategory": "Compute",
+            "ServiceSubcategory": "Virtual Machines",
+            "Tags": tags | {"skyfare/basis": "internal"},
         }

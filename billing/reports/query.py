@@ -76,6 +76,8 @@ class Row:
     saving: Decimal = ZERO  # this and the next two go by list prices, not by the bill
     lost: Decimal = ZERO
     idle: Decimal = ZERO
+    internal: Decimal | None = None  # on owned machines. This and the next are in none of the figures above
+    internal_gpu_hours: Decimal = ZERO
     converted_from: tuple[str, ...] = ()  # the currencies that came in at an admin's rate
     split: bool = False  # more of this spend is on a row in another currency
 
@@ -122,7 +124,8 @@ def report(scope: Scope, *by: str, convert: bool = False) -> list[Row]:
 
     rows = []
     for sums in accrued:
-        amounts = {name: sums[f"{name}_sum"] for name in ("accrued", "saving", "lost", "idle")}
+        amounts = {name: sums[f"{name}_sum"] for name in ("accrued", "saving", "lost", "idle", "internal")}
+        amounts["internal_gpu_hours"] = Decimal(str(sums["internal_seconds_sum"] or 0)) / 3600
         amounts["unbilled"] = sums["accrued_sum"] - sums["covered_sum"]
         rows.append(replace(start(sums, USD), **amounts, gpu_hours=Decimal(str(sums["gpu_seconds_sum"])) / 3600))
     rates = money.rates() if convert else {}
@@ -137,7 +140,10 @@ def report(scope: Scope, *by: str, convert: bool = False) -> list[Row]:
         rows.append(row)
     merged = _merge(rows)
     periods = [n for n, name in enumerate(by) if name in PERIODS]
-    return sorted(merged, key=lambda row: (row.simulated, [row.keys[n] for n in periods], -row.total, row.keys))
+    return sorted(
+        merged,
+        key=lambda row: (row.simulated, [row.keys[n] for n in periods], -row.total, -(row.internal or 0), row.keys),
+    )
 
 
 def _sums(scope: Scope, by: Sequence[str]) -> tuple[list[Any], list[Any]]:

@@ -65,8 +65,8 @@ def _could_match(scope: Scope) -> Q:
 
 def _costs(scope: Scope) -> Counter[int]:
     rates = {currency: float(usd) for currency, usd in money.rates().items()}
-    unbilled = scope.accruals().exclude(accrued=F("covered")).values_list(RUN)
-    costs = Counter(dict(unbilled.annotate(sum=Sum(F("accrued") - F("covered"), output_field=FloatField()))))
+    unbilled = scope.accruals().exclude(accrued=F("covered"), internal=None).values_list(RUN)
+    costs = Counter(dict(unbilled.annotate(sum=ceilings.OFF_THE_BILLS)))
     billed = scope.charges().filter(bill__amortized=False).values_list(RUN, "bill__currency")
     for pk, currency, amount in billed.annotate(sum=Sum("billed", output_field=FloatField())):
         costs[pk] += amount * rates.get(currency, 1)

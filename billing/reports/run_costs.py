@@ -20,12 +20,15 @@ STATUSES = CostStatus.values
 
 
 def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
-    """`accrued` and `unbilled` are in USD; `billed`, `effective` and `per_gpu_hour` are in `currency`."""
+    """`accrued` and `unbilled` are in USD; `billed`, `effective` and `per_gpu_hour` are in `currency`.
+
+    `internal` is in USD, and in no other figure but `with_internal`.
+    """
     billed: dict[str, Decimal] = defaultdict(Decimal)
     for record in records:
         if record.billed is not None:
             billed[record.currency] += record.billed
-    statuses = [record.status for record in records] + [CostStatus.FINAL if ended else CostStatus.ACCRUING]
+    statuses = [record.status for record in records] + [CostStatus.ACCRUING] * (not ended) or [CostStatus.FINAL]
     unbilled = sum((record.unbilled for record in records), ZERO)
     currencies = set(billed) or {USD}
     currency = min(currencies) if len(currencies) == 1 else USD
@@ -40,6 +43,8 @@ def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
     total = added("billed") if billed else ZERO
     total = None if total is None or (unbilled and currency != USD) else total + unbilled
     gpu_hours = Decimal(str(sum(record.gpu_seconds for record in records))) / 3600
+    owned = [record.internal for record in records if record.internal is not None]
+    internal = sum(owned, ZERO) if owned else None
     json: dict[str, Any] = {
         "accrued": money_text(sum((record.accrued for record in records), ZERO)),
         "billed": money_text(added("billed")),
@@ -50,6 +55,8 @@ def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
         "currency": currency,
         "per_gpu_hour": money_text(round(total / gpu_hours, 4) if gpu_hours and total is not None else None),
         "allocated": any(record.allocated for record in records),
+        "internal": money_text(internal),
+        "with_internal": None if total is None or currency != USD else money_text(total + (internal or ZERO)),
     }
     if currencies != {USD}:
         json["accrued_currency"] = USD

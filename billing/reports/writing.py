@@ -13,7 +13,7 @@ FOCUS_COLUMNS = (
     "BillingPeriodEnd", "ChargeCategory", "ChargeClass", "ChargeDescription", "ChargeFrequency", "ChargePeriodStart",
     "ChargePeriodEnd", "ContractedCost", "EffectiveCost", "InvoiceId", "InvoiceIssuerName", "ListCost",
     "PricingQuantity", "PricingUnit", "ProviderName", "PublisherName", "ResourceId", "ServiceCategory", "ServiceName",
-    "ServiceSubcategory", "Tags", "x_ProviderInvoiceId",
+    "ServiceSubcategory", "Tags", "x_ProviderInvoiceId", "x_InternalCost",
 )  # fmt: skip
 
 

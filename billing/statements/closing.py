@@ -9,7 +9,7 @@ from accounts.access import found, require_admin
 from accounts.models import User, audit
 from billing.days import next_month
 from billing.models import BillingSettings, ClosedMonth, Entry
-from billing.statements import books, gaps, report
+from billing.statements import books, gaps, internal, report
 from core.money import exact_text
 from skyfare.errors import Refused
 
@@ -24,7 +24,8 @@ def close(user: User, month: date, simulated: bool) -> None:
         book = books.book(month, simulated)
         if book.closed:
             raise Refused(f"{month:%Y-%m} is closed already.")
-        if not book.billed and not book.parts:
+        charged = internal.lines(month, simulated)
+        if not (book.billed or book.parts or charged):
             raise Refused(f"{month:%Y-%m} has no bill, so there is nothing to close. Import its bills first.")
         closed = ClosedMonth.objects.create(
             month=month,
@@ -32,6 +33,7 @@ def close(user: User, month: date, simulated: bool) -> None:
             closed_by=user.username,
             billed=[[str(of), currency, exact_text(amount)] for (of, currency), amount in book.billed.items()],
             bills=report.bills_json(book.bills),
+            internal=internal.to_write(charged),
             notes=list(gaps.notes(month, simulated, book.bills, gaps.unbilled(None, month, simulated))),
         )
         entries = [
@@ -49,7 +51,9 @@ def reopen(user: User, month: date, simulated: bool) -> None:
     closings = ClosedMonth.objects.filter(simulated=simulated)
     closed = found(closings.filter(month=month), f"{month:%Y-%m} is not closed.")
     for later in closings.filter(month__gt=month).order_by("-month"):
-        if later.entries.filter(month=month).exists() or any(of == str(month) for of, *_ in later.billed):
+        if later.entries.filter(month=month).exists() or any(
+            of == str(month) for of, *_ in later.billed + later.internal
+        ):
             raise Refused(f"{later} was closed with adjustments to {month:%Y-%m}. Reopen {later} first.")
     audit(user, "month.reopen", closed, billed=closed.billed)
     closed.delete()

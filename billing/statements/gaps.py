@@ -12,7 +12,8 @@ from billing.days import DAY, next_month
 from billing.models import Bill
 from billing.reports.query import Scope, report
 from billing.statements.books import previous_month
-from providers.models import CLOUD_NAMES
+from providers.descriptors import owned_providers
+from providers.models import CLOUD_NAMES, SANDBOX, CloudAccount
 
 CENT = Decimal("0.01")
 
@@ -32,7 +33,7 @@ def notes(month: date, simulated: bool, bills: Sequence[Bill], accrued: dict[str
     actual = [bill for bill in bills if not bill.amortized]
     if next_month(month) > timezone.now().date():
         yield "The month has not ended."
-    if not bills:
+    if not bills and (simulated or not _has_only_owned_machines()):
         yield "No bill has arrived for this month."
     for provider in sorted({bill.provider for bill in actual if not bill.final}):
         through = min(bill.through for bill in actual if bill.provider == provider and not bill.final)
@@ -47,3 +48,8 @@ def notes(month: date, simulated: bool, bills: Sequence[Bill], accrued: dict[str
         yield f"An account at {cloud_name(provider)} had a bill the month before, and has none for this month."
     if accrued:
         yield f"Runs on {', '.join(map(cloud_name, sorted(accrued)))} have accrued spend that no bill covers yet."
+
+
+def _has_only_owned_machines() -> bool:
+    connected = set(CloudAccount.objects.exclude(cloud=SANDBOX).values_list("cloud", flat=True))
+    return bool(connected) and connected <= set(owned_providers())

@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from accounts.models import User
 from billing.bills.ledger import current_bills
-from billing.models import Bill, ClosedMonth
+from billing.models import Bill, ClosedMonth, DailyOwnedUse
 from billing.money import ZERO, exact_sum
 from billing.outside.owners import Labels
-from billing.statements import books, gaps
+from billing.statements import books, gaps, internal
 from billing.statements.books import Book
 from core.money import exact_text, money_text
 from core.times import iso
@@ -26,10 +26,11 @@ Key = tuple[str, str | None]  # a currency, and a row's key or None for what is 
 
 
 def months(simulated: bool) -> list[date]:
-    """Those that have a bill or are closed, newest first."""
+    """Those that have a bill or internal charges, or are closed, newest first."""
     billed = current_bills().filter(simulated=simulated).order_by().values_list("period", flat=True)
     closed = ClosedMonth.objects.filter(simulated=simulated).values_list("month", flat=True)
-    return sorted({day.replace(day=1) for day in billed.union(closed)}, reverse=True)
+    used = DailyOwnedUse.objects.filter(simulated=simulated).values_list("day", flat=True)
+    return sorted({day.replace(day=1) for day in billed.union(closed, used)}, reverse=True)
 
 
 def is_simulated(month: date | None) -> bool:
@@ -51,9 +52,11 @@ def statement(viewer: User, month: date, by: str, simulated: bool) -> dict[str, 
     notes = book.closed.notes if book.closed else list(gaps.notes(month, simulated, book.bills, accrued))
     bills = book.closed.bills if book.closed else bills_json(book.bills)
     before = books.book(books.previous_month(month), simulated)
+    charged = internal.lines(month, simulated)
     if partial := not viewer.sees_all_teams:
         teams = set(viewer.teams.values_list("name", flat=True))
         book, before = _part_of(book, teams), _part_of(before, teams)
+        charged = [line for line in charged if line.labels.team in teams]
         accrued = accrued and gaps.unbilled(viewer, month, simulated)
     now, earlier = _grouped(book, month, by), _grouped(before, books.previous_month(month), by)
     compared = bool(before.billed)
@@ -73,6 +76,7 @@ def statement(viewer: User, month: date, by: str, simulated: bool) -> dict[str, 
         "totals": [_totals(currency, month, book, now, before, earlier) for currency in _currencies(book)],
         "adjustments": _adjustments(book, month, by),
         "causes": _causes(book, before, month) if compared else [],
+        "internal": internal.as_json(charged, month, by),
         "bills": [] if partial else bills,
     }
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from skyfare.experiments import cancel_experiment, experiment, list_experiments, wait_experiment  # noqa: F401
     from skyfare.metrics import log_metrics  # noqa: F401
     from skyfare.month_end import close_month, mail_statement, outside, reopen_month, statement  # noqa: F401
+    from skyfare.owned import account_teams, owned_usage  # noqa: F401
     from skyfare.rules import add_rule, list_rules, move_rule, remove_rule  # noqa: F401
     from skyfare.sandbox import sandbox_fault, sandbox_quota  # noqa: F401
     from skyfare.spec import Resources, Task  # noqa: F401
@@ -42,6 +43,7 @@ _MODULES = {
     **dict.fromkeys(("sandbox_fault", "sandbox_quota"), "sandbox"),
     **dict.fromkeys(("experiment", "list_experiments", "wait_experiment", "cancel_experiment"), "experiments"),
     "log_metrics": "metrics",
+    **dict.fromkeys(("account_teams", "owned_usage"), "owned"),
     "SkyfareError": "errors",
 }
 __all__ = sorted(_MODULES)

@@ -37,6 +37,7 @@ LABELS = [each for each in _TABLE if each.is_label]
 SUMMED_DAILY = [each for each in _TABLE if each.summed_daily]
 RUN_FILTERS = [each for each in _TABLE if each.model == "run" and each.name != "run"]
 GROUPINGS = [*DIMENSIONS, "day", "week", "month"]
+OWNED_GROUPINGS = ["team", "user", "experiment", "model-family"]  # of the use of one's own machines
 
 
 def labels_of(run: Any) -> dict[str, str | None]:

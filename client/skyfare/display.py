@@ -38,6 +38,36 @@ def billed_text(cost: Mapping[str, Any]) -> str:
     return f"billed {billed} ({cost['status']}{', allocated from an invoice' * cost['allocated']}){rest}"
 
 
+def has_cloud_part(cost: Mapping[str, Any]) -> bool:
+    """False for a cost that is all internal, which has nothing accrued and awaits no bill."""
+    return cost["internal"] is None or cost["billed"] is not None or bool(Decimal(cost["accrued"]))
+
+
+def accrued_text(cost: Mapping[str, Any]) -> str:
+    """What accrued in clouds, and apart from it the cost at internal rates."""
+    cloud = [money(cost["accrued"])] * has_cloud_part(cost)
+    return " + ".join(cloud + [f"{money(cost['internal'])} internal"] * (cost["internal"] is not None))
+
+
+def accrued_parts(costs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Rounded so that the clouds' add up, and so do the internal ones."""
+    accrued, internal = (rounded_parts(cost[key] or "0" for cost in costs) for key in ("accrued", "internal"))
+    return [
+        accrued_text({**cost, "accrued": cloud, "internal": cost["internal"] and own})
+        for cost, cloud, own in zip(costs, accrued, internal, strict=True)
+    ]
+
+
+def total_text(cost: Mapping[str, Any], simulated: bool) -> str:
+    label = " (simulated)" * simulated
+    if not has_cloud_part(cost):
+        return f"Total: {money(cost['internal'])} internal{label}, on your own machines. No cloud bills it."
+    in_clouds = f"accrued {money(cost['accrued'])}{label}, {billed_text(cost)}"
+    if cost["internal"] is None:
+        return f"Total: {in_clouds}."
+    return f"In clouds: {in_clouds}.\nOn your own machines: {money(cost['internal'])} internal{label}."
+
+
 def worked_on(run: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A run's attempts, less its probes."""
     return [each for each in run["attempts"] if each["end_reason"] != "probed"]

@@ -24,10 +24,15 @@ PART_NAMES = {
 }
 PARTS = ("runs", *OUTSIDE, *SHARED)
 ZERO = Decimal(0)
+INTERNAL = (
+    "They are for your own machines, and move money from their users to their owners. They add nothing to the bills."
+)
 
 
 class Line(NamedTuple):
-    kind: str  # allocated, unallocated, rounding, or ended for those that had spend only the month before
+    # allocated, unallocated, rounding, or ended for those that had spend only the month before; internal, or
+    # internal-credit for the account that has those machines
+    kind: str
     key: str
     name: str
     amounts: dict[str, Decimal]
@@ -85,6 +90,26 @@ def _table(statement: dict[str, Any], totals: dict[str, Any]) -> Table:
     return Table(totals["currency"], lines, {column: down(column) for column in lines[0].amounts}, bool(changed))
 
 
+def internal_lines(statement: dict[str, Any]) -> list[Line]:
+    """The charges for owned machines, each rounded by itself, and then the credits that bring them to nothing."""
+    if not (internal := statement.get("internal")):
+        return []
+    places = 4 if abs(Decimal(internal["total"])) < Decimal("0.1") else 2
+    lines = [
+        Line("internal", row["key"], name_of(statement, row["key"]), {
+            "internal": round(Decimal(row["amount"]), places),
+            "adjustments": round(Decimal(row["adjustments"]), places),
+            "gpu_hours": round(Decimal(str(row["gpu_hours"])), 1),
+        })
+        for row in internal["rows"]
+    ]  # fmt: skip
+    credits = [round(Decimal(each["amount"]), places) + 0 for each in internal["credits"]]
+    credits[-1] -= sum(credits) + sum(line.amounts["internal"] for line in lines)
+    for each, amount in zip(internal["credits"], credits, strict=True):
+        lines.append(Line("internal-credit", each["account"], f"Credited to {each['account']}", {"internal": amount}))
+    return lines
+
+
 def name_of(statement: dict[str, Any], key: str | None) -> str:
     return "Unallocated" if key is None else key or f"No {DIMENSIONS[statement['by']].title.lower()}"
 
@@ -122,6 +147,13 @@ def text(statement: dict[str, Any]) -> str:
             blocks.append(
                 _list("Unallocated", [f"{money(line.amounts[p], table.currency)} {PART_NAMES[p]}" for p in parts])
             )
+    if internal := internal_lines(statement):
+        rows = [
+            [line.name, line.amounts.get("gpu_hours"), money(line.amounts["internal"]), _late(line)]
+            for line in internal
+        ]
+        header = [DIMENSIONS[statement["by"]].title.upper(), "GPU-HOURS", "INTERNAL", ""]
+        blocks.append([f"Internal charges. {INTERNAL}", output.table(header, rows)])
     adjustments = [
         f"{signed(each['amount'], each['currency'])} {name_of(statement, each['key'])}, for {each['month']}"
         for each in statement["adjustments"]
@@ -130,6 +162,11 @@ def text(statement: dict[str, Any]) -> str:
     blocks += [_list("Adjustments to closed months", adjustments), _list("Largest changes", causes)]
     blocks.append(_list("When it was closed" if statement["closed"] else "Provisional or missing", notes(statement)))
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _late(line: Line) -> str:
+    late = line.amounts.get("adjustments")
+    return f"of which {money(late)} is for closed months" if late else ""
 
 
 def notes(statement: dict[str, Any]) -> list[str]:

@@ -72,10 +72,11 @@ def _by_policy(run: Run, attempt: Attempt, cluster: Cluster, nodes: Sequence[Nod
         cluster.save(update_fields=["reminded_at"])
         cost, price = limits.spent(list(run.attempts.all())), attempt.price_per_hour * attempt.num_nodes
         unattended = duration_text((now - _unattended_since(cluster, now)).total_seconds())
+        so_far = "holds your own machines" if attempt.offer.owned else f"has cost {money(cost)} so far"
         tell_owner(
             run,
-            f"It has had no job or SSH session for {unattended}, and has cost {money(cost)} so far, "
-            f"at {money(price)}/hr{' (simulated)' * run.simulated}. "
+            f"It has had no job or SSH session for {unattended}, and {so_far}, "
+            f"at {money(price)}/hr{' (internal)' * attempt.offer.owned}{' (simulated)' * run.simulated}. "
             f"It was not stopped. {obstacle} `skyfare down {run}` ends it and deletes its disk.",
         )
 

@@ -91,7 +91,9 @@ def _move(old: Attempt, new: Attempt, last_save: datetime | None) -> dict[str, A
 
 
 def _cost(attempt: Attempt, start: datetime, end: datetime) -> Decimal:
-    """At the attempt's average price so far."""
+    """At the attempt's average price so far. Time on owned machines loses no money."""
+    if attempt.offer.owned:
+        return Decimal(0)
     hours = attempt.hours(attempt.accrued_until or end)
     hourly = attempt.accrued / hours if hours and attempt.accrued else attempt.price_per_hour + attempt.extras_per_hour
     return hourly * Decimal(str(max(0, (end - start).total_seconds()))) / 3600

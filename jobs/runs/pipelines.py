@@ -18,7 +18,7 @@ from pricing.models import Quote
 from pricing.quotes import quote_json, selected
 from skyfare.spec import Task
 
-STATUSES = ("accruing", "awaiting-bill", "provisional", "final")
+STATUSES = ("accruing", "awaiting-bill", "provisional", "final", "internal")
 
 
 def submit(user: User, name: str | None, stages: Sequence[Submission], key: str | None) -> Run:
@@ -97,6 +97,8 @@ def _cost(stages: list[dict[str, Any]]) -> dict[str, Any]:
         "currency": currency,
         "per_gpu_hour": None,
         "allocated": any(each["allocated"] for each in costs.values()),
+        "internal": added("internal"),
+        "with_internal": None if unknown or currency != "USD" else added("with_internal", "0.00"),
     }
     if billed.keys() - {"USD"}:
         cost["accrued_currency"] = "USD"

@@ -74,6 +74,7 @@ RULES = {
     "GET prices/": USERS,
     "GET spend/": USERS,
     "GET savings/": USERS,
+    "GET spend/owned/": USERS,
     "GET spend/outside/": USERS,
     "GET spend/rules/": MANAGERS,
     "POST spend/rules/": (ADMINS, RULE),
@@ -94,6 +95,8 @@ RULES = {
     "GET clouds/connect/<>/": ADMINS,
     "GET clouds/<>/settings/": ADMINS,
     "POST clouds/<>/settings/": ADMINS,
+    "GET clouds/<>/teams/": ADMINS,
+    "POST clouds/<>/teams/": ADMINS,
     "POST clouds/<>/check/": ADMINS,
     "POST cloud-checks/<>/launch/": ADMINS,
     "GET cloud-checks/<>/report/": ADMINS,
@@ -155,6 +158,7 @@ RULES = {
     # Money
     "GET api/v1/costs/": USERS,
     "GET api/v1/savings/": USERS,
+    "GET api/v1/owned/": USERS,
     "GET api/v1/statement/": USERS,
     "POST api/v1/statement/close/": (ADMINS, MONTH),
     "POST api/v1/statement/reopen/": ((401, 403, 403, 403, 404), MONTH),  # it is not closed
@@ -186,6 +190,8 @@ RULES = {
     "GET api/v1/clouds/": ADMINS,
     "POST api/v1/clouds/": ADMINS,
     "POST api/v1/clouds/<>/settings/": ADMINS,
+    "GET api/v1/clouds/<>/teams/": ADMINS,
+    "POST api/v1/clouds/<>/teams/": ADMINS,
     "POST api/v1/clouds/<>/checks/": ADMINS,
     "GET api/v1/cloud-checks/<>/": ADMINS,
     "POST api/v1/cloud-checks/<>/launch/": ADMINS,

@@ -49,8 +49,9 @@ def history(run: Run) -> list[Event]:
 
 
 def steps(run: Run, described: dict[str, Any], events: list[Event]) -> list[Step]:
-    now, parts = timezone.now(), rounded_parts(each["cost"]["accrued"] for each in described["attempts"])
-    costs = {each["number"]: part for each, part in zip(described["attempts"], parts, strict=True)}
+    now, held = timezone.now(), described["attempts"]
+    parts = (rounded_parts(each["cost"][key] or "0" for each in held) for key in ("accrued", "internal"))
+    costs = {each["number"]: own if each["internal"] else cloud for each, cloud, own in zip(held, *parts, strict=True)}
     numbers = [each["number"] for each in worked_on(described)]
     attempts = list(run.attempts.filter(number__in=numbers).select_related("offer").order_by("number"))
     if not attempts:

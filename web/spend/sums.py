@@ -69,7 +69,7 @@ def by_key(rows: Iterable[Row]) -> dict[str, Spend]:
     grouped = defaultdict(list)
     for row in rows:
         grouped[row.keys[-1]].append(row)
-    ranked = sorted(grouped, key=lambda key: (-sum(row.total for row in grouped[key]), key))
+    ranked = sorted(grouped, key=lambda key: (-sum(row.total + (row.internal or 0) for row in grouped[key]), key))
     return {key: Spend.of(grouped[key]) for key in ranked}
 
 
@@ -83,8 +83,9 @@ def rounded(parts: Sequence[Spend]) -> list[Spend]:
             if row.allocated:
                 row.allocated = billed if row.allocated == row.billed else row.allocated
             row.billed, row.unbilled = None if row.billed is None else billed, unbilled
-        for name in ("saving", "lost", "idle"):
-            for row, amount in zip(rows, rounded_parts(getattr(row, name) for row in rows), strict=True):
+        for name in ("saving", "lost", "idle", "internal"):
+            known = [row for row in rows if getattr(row, name) is not None]
+            for row, amount in zip(known, rounded_parts(getattr(row, name) for row in known), strict=True):
                 setattr(row, name, amount)
     return copies
 

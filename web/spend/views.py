@@ -17,7 +17,7 @@ from jobs.models import Run
 from skyfare.dimensions import SUMMED_DAILY, Dimension
 from web import charts
 from web.outside.panel import panels
-from web.spend import figures
+from web.spend import figures, owned
 from web.spend.controls import controls
 from web.spend.query import GROUPS, SpendQuery
 from web.spend.sums import Spend, by_key, rounded_sum
@@ -42,6 +42,7 @@ def spend(request: HttpRequest) -> HttpResponseBase:
         "change": whole.change_from(before),
         "saved_share": total.saving / (total.saving + total.accrued) if total.saving > 0 else None,
         "outside": panels(query, days),
+        "owned": owned.headline(query),
         "budgets": status.shown_to(signed_in(request), query.sandbox, *map(query.labels.get, Budget.DIMENSIONS)),
     }
     if days:
@@ -58,7 +59,8 @@ def subtotal(viewer: User, run: Run, asked: QueryDict) -> dict[str, Any] | None:
     if "since" not in asked or (query := SpendQuery(viewer, asked)).errors:
         return None
     rows = report(Scope(viewer, query.first, query.last, runs=[run.pk]), convert=True)
-    return {"first": query.first, "last": query.last, "total": rounded_sum(rows).total}
+    whole = rounded_sum(rows)
+    return {"first": query.first, "last": query.last, "total": whole.total, "internal": whole.usd.internal}
 
 
 def _breakdown(query: SpendQuery, by: Dimension) -> tuple[str, str, list[figures.Line], str]:

@@ -22,6 +22,8 @@ register.simple_tag(charts.script_url, name="plotly_url")
 register.filter("as_json", json.dumps)
 register.filter(display.probes_text)
 register.filter(display.worked_on)
+register.filter(display.has_cloud_part)
+register.filter(display.terms)
 UNKNOWN = "–"
 
 
@@ -33,6 +35,13 @@ def money(amount: Decimal | str | None, currency: str = "USD") -> str:
 @register.filter
 def amounts(by_currency: dict[str, Decimal]) -> str:
     return " + ".join(money(amount, currency) for currency, amount in by_currency.items()) or UNKNOWN
+
+
+@register.filter
+def together(cost: dict[str, Any]) -> Decimal:
+    """A run's cloud and internal parts as they are shown, so that the three add up."""
+    parts = (Decimal(cost[key]) for key in ("total", "internal"))
+    return sum((round(each, 4 if abs(each) < Decimal("0.1") else 2) for each in parts), Decimal(0))
 
 
 @register.filter

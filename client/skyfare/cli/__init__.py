@@ -47,6 +47,7 @@ COMMANDS = {
     "statement": ("statements:statement", "divide a month's invoices among teams, and close the month"),
     "outside": ("outside:outside", "list the GPU machines on the bills that Skyfare did not launch"),
     "rules": ("outside:rules", "say whose that outside spend is"),
+    "owned": ("owned:owned", "show how much of your own machines was used, and by whom"),
     "savings": ("savings:savings", "rank what could have been saved"),
     "relabel": ("costs:relabel", "move a run's cost to another team, experiment or model family"),
     "bills": ("bills:bills", "import the clouds' bills, and see whose each charge is"),

@@ -53,6 +53,8 @@ def _table(found: list[dict[str, Any]]) -> str:
             notes.append(
                 f"{name} was billed {money(amount, currency)}, which has no rate. What accrued counts instead."
             )
+        if budget["internal"] is not None:
+            notes.append(f"{name} also has {money(budget['internal'])} internal, which a budget does not count.")
         if Decimal(budget["allocated"]):
             notes.append(f"Of what {name} was billed, {money(budget['allocated'])} is allocated from invoices.")
     return "\n".join([output.table(["TEAM", "EXPERIMENT", *columns, "ACTION"], rows), *notes])

@@ -8,6 +8,7 @@ from typing import Any
 
 from skyfare import checks, connection
 from skyfare.cli import add_command, output
+from skyfare.cli.owned import add_teams_command
 from skyfare.clouds import CLOUD_NAMES, CLOUDS, credentials
 from skyfare.clouds.reading import Gathered, Unusable
 from skyfare.errors import BadInput, NotFound, SkyfareError
@@ -37,6 +38,7 @@ def clouds(parser: ArgumentParser) -> None:
     change.add_argument("name")
     change.add_argument("settings", nargs="*", metavar="KEY=VALUE", help=SETTING)
     check(commands.add_parser("check", help="name what each account lacks, with the fix"))
+    add_teams_command(commands)
     add_command(commands, "list", _list, "list the connected accounts")
     policy = add_command(commands, "policy", _policy, "print the least that Skyfare must be allowed")
     policy.add_argument("cloud", type=_cloud, choices=CLOUDS)

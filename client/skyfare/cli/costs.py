@@ -5,7 +5,7 @@ from typing import Any
 from skyfare import connection, spend
 from skyfare.cli import output
 from skyfare.dimensions import DIMENSIONS, GROUPINGS, LABELS
-from skyfare.display import money, rounded_columns
+from skyfare.display import money, rounded_columns, rounded_parts
 from skyfare.errors import BadInput
 
 FILTERS = [each.key for each in DIMENSIONS.values()]
@@ -49,6 +49,8 @@ def _report(args: Namespace) -> None:
     columns |= {"EFFECTIVE": "effective", "GPU-HOURS": "gpu_hours", "PER GPU-HOUR": "per_gpu_hour"}
     if not any(Decimal(total["allocated"]) for total in totals):
         del columns["OF IT ALLOCATED"]
+    if any(total["internal"] is not None for total in totals):
+        columns |= {"INTERNAL": "internal", "OWN GPU-HOURS": "internal_gpu_hours"}
     cells = [
         [row["key"] or "(none)", *(money(row[name], "") for name in columns.values()), currency(row)] for row in rows
     ]
@@ -63,7 +65,9 @@ def _rounded(exact: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for kind in {(row["currency"], row["simulated"]) for row in rows}:
         alike = [row for row in rows if (row["currency"], row["simulated"]) == kind]
         columns = rounded_columns(*([Decimal(row[name] or 0) for row in alike] for name in ("billed", "unbilled")))
-        for row, billed, unbilled in zip(alike, *columns, strict=True):
+        columns.append(rounded_parts(row["internal"] or "0" for row in alike))
+        for row, billed, unbilled, internal in zip(alike, *columns, strict=True):
+            row["internal"] = row["internal"] and internal
             elsewhere = row["billed"] is None and not unbilled and (row["key"], row["simulated"]) in foreign
             row["allocated"] = billed if row["allocated"] == row["billed"] else row["allocated"]
             row |= {"billed": row["billed"] and billed, "unbilled": unbilled}
@@ -78,6 +82,10 @@ def _total(total: dict[str, Any]) -> str:
         allocated = f" ({said['allocated']} of it allocated from an invoice)" if Decimal(total["allocated"]) else ""
         parts = f"{said['billed']} billed{allocated}, {said['unbilled']} not yet billed"
         lines.append(f"Total {said['total']} {currency(total)}: {parts}.")
+    if total["internal"] is not None:
+        lines.append(
+            f"Apart from that, {money(total['internal'], '')} {currency(total)} is internal: your own machines."
+        )
     if Decimal(total["accrued"]):
         lost = f"{said['lost']} lost to reclaims, {said['idle']} on idle GPUs"
         lines.append(f"At list prices, in USD: {said['saving']} saved against on-demand, {lost}.")

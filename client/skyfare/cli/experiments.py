@@ -9,7 +9,7 @@ from skyfare import experiments
 from skyfare.cli import output
 from skyfare.cli.output import EXIT_STATUS, UNFINISHED
 from skyfare.comparison import Goal, best_text, by_interest, counts_text, finite, number_text, outcome_of
-from skyfare.display import billed_text, money, rounded_parts
+from skyfare.display import accrued_parts, money, total_text
 from skyfare.errors import BadInput
 
 MOST_METRICS = 4
@@ -64,7 +64,7 @@ def show(found: dict[str, Any]) -> None:
         lines.append(best_text(found, found["varied"]))
     for cost, simulated in ((found["cost"], found["simulated"]), (found["simulated_cost"], True)):
         if cost:
-            lines.append(f"Total: accrued {money(cost['accrued'])}{' (simulated)' * simulated}, {billed_text(cost)}.")
+            lines.append(total_text(cost, simulated))
     return output.show(found, "\n".join(lines))
 
 
@@ -76,8 +76,8 @@ def _table(found: dict[str, Any]) -> str:
     accrued = {}
     for simulated in (False, True):
         alike = [run for run in runs if run["simulated"] == simulated]
-        for run, part in zip(alike, rounded_parts(run["cost"]["accrued"] for run in alike), strict=True):
-            accrued[run["id"]] = money(part) + " (simulated)" * simulated
+        for run, part in zip(alike, accrued_parts([run["cost"] for run in alike]), strict=True):
+            accrued[run["id"]] = part + " (simulated)" * simulated
 
     def logged_as(run: dict[str, Any], name: str, part: str = "last") -> Any:
         return run["metrics"].get(name, {}).get(part)

@@ -4,7 +4,7 @@ from typing import Any
 from skyfare import api
 from skyfare.cli import output
 from skyfare.clouds import CLOUD_NAMES
-from skyfare.display import money
+from skyfare.display import money, terms
 
 
 def offers(parser: ArgumentParser) -> None:
@@ -22,9 +22,12 @@ def show_offers(found: list[dict[str, Any]]) -> None:
     rows = [
         (
             *(CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
-            *(each["accelerator"] and f"{each['accelerator']}:{each['count']}", each["market"]),
-            *(money(each["price_per_hour"]), f"{output.elapsed(each['seen_at'])} ago"),
-            "sold out" if each["available"] == 0 else "",
+            *(each["accelerator"] and f"{each['accelerator']}:{each['count']}", terms(each)),
+            *(
+                money(each["price_per_hour"]) + " (internal)" * each["internal"],
+                f"{output.elapsed(each['seen_at'])} ago",
+            ),
+            ("full" if each["internal"] else "sold out") if each["available"] == 0 else "",
         )
         for each in found
     ]

@@ -7,7 +7,7 @@ from typing import Any
 from skyfare import api
 from skyfare.cli import output
 from skyfare.clouds import CLOUD_NAMES
-from skyfare.display import best_of_each_gpu, duration_text, machines, money, probes_text
+from skyfare.display import best_of_each_gpu, duration_text, hourly_price, machines, money, probes_text, terms
 
 
 def why(parser: ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def _why(args: Namespace) -> None:
     rows = [
         (
             *("*" * each["selected"], CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
-            *(each["market"], price(each), _time(each), money(each["expected_cost"]), "; ".join(each["reasons"])),
+            *(terms(each), price(each), _time(each), _expected(each), "; ".join(each["reasons"])),
         )
         for each in quote["candidates"]
     ]
@@ -38,7 +38,15 @@ def selected(quote: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def price(candidate: dict[str, Any]) -> str:
-    return f"{money(candidate['price_per_hour'])}/hr"
+    return hourly_price(candidate)
+
+
+def _expected(candidate: dict[str, Any]) -> str:
+    """On owned machines, all that a cloud would bill is egress."""
+    cost, internal = candidate["expected_cost"], candidate.get("expected_internal")
+    if internal is None:
+        return money(cost)
+    return f"{money(internal)} internal" + f" + {money(cost)} in egress" * bool(Decimal(cost))
 
 
 def quote_text(quote: dict[str, Any], launched: bool = False) -> str:
@@ -69,9 +77,11 @@ def _outcome(quote: dict[str, Any]) -> list[str]:
     lines, reason = [], f"{quote['reason'][:1].upper()}{quote['reason'][1:].rstrip('.')}."
     if choice := selected(quote):
         where = f"{CLOUD_NAMES[choice['provider']]} {choice['zone']}"
-        lines.append(f"It would buy {machines(choice)}, on {where} at {price(choice)}.")
+        lines.append(
+            f"It would {'use' if choice.get('internal') else 'buy'} {machines(choice)}, on {where} at {price(choice)}."
+        )
         if choice.get("expected_seconds") and not best_of_each_gpu(quote):
-            lines.append(f"It is expected to take {_time(choice)} and cost {money(choice['expected_cost'])}.")
+            lines.append(f"It is expected to take {_time(choice)} and cost {_expected(choice)}.")
     if quote["action"] == "stay":
         lines.append(quote["reason"])
     elif quote["action"] != "launch":
@@ -90,8 +100,8 @@ def _gpu_lines(quote: dict[str, Any]) -> list[str]:
         return []
     rows = [
         (
-            *(f"{each['accelerator']}:{each['count']}", f"{CLOUD_NAMES[each['provider']]} ({each['market']})"),
-            *(price(each), f"{each.get('speed', 1):g}", _time(each), money(each["expected_cost"])),
+            *(f"{each['accelerator']}:{each['count']}", f"{CLOUD_NAMES[each['provider']]} ({terms(each)})"),
+            *(price(each), f"{each.get('speed', 1):g}", _time(each), _expected(each)),
             "[selected]" if each["selected"] else "" if each["eligible"] else f"[{each['reasons'][0]}]",
         )
         for each in best
@@ -113,13 +123,19 @@ def _offer_lines(quote: dict[str, Any]) -> list[str]:
     cloud_width = max([5, *(len(CLOUD_NAMES[each["provider"]]) for each in best)])
     name_width = max([13, *map(len, names)])
     for each, name in zip(best, names, strict=True):
-        cloud, market = CLOUD_NAMES[each["provider"]], f"({each['market']})"
-        mark = "  [selected]" if each["selected"] else "" if each["eligible"] or selected(quote) else "  [unavailable]"
+        cloud, market = CLOUD_NAMES[each["provider"]], f"({terms(each)})"
+        mark = "  [selected]" if each["selected"] else _obstacle(each, quote)
         lines.append(f"  {cloud:{cloud_width}}  {name:{name_width}}  {market:11}  {price(each)}{mark}")
-    if choice := selected(quote):
+    if (choice := selected(quote)) and not choice.get("internal"):
         rivals = best if any(note.startswith("Spot would") for note in quote["notes"]) else quote["candidates"]
         lowest = min(rivals, key=lambda each: Decimal(each["price_per_hour"]))
         if Decimal(lowest["price_per_hour"]) < Decimal(choice["price_per_hour"]):
-            where = f"{CLOUD_NAMES[lowest['provider']]} {lowest['zone']} ({lowest['market']})"
+            where = f"{CLOUD_NAMES[lowest['provider']]} {lowest['zone']} ({terms(lowest)})"
             lines.append(f"Not {where} at {price(lowest)}: {'; '.join(lowest['reasons'])}.")
     return lines
+
+
+def _obstacle(candidate: dict[str, Any], quote: dict[str, Any]) -> str:
+    if candidate["eligible"] or (selected(quote) and not candidate.get("internal")):
+        return ""
+    return "  [held back]" if candidate.get("in_stock") else "  [unavailable]"

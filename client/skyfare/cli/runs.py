@@ -9,7 +9,7 @@ from skyfare.cli.activity import activity_lines
 from skyfare.cli.output import EXIT_STATUS, UNFINISHED, elapsed, table
 from skyfare.clouds import CLOUD_NAMES
 from skyfare.dimensions import LABELS
-from skyfare.display import billed_text, money, rounded_parts, worked_on
+from skyfare.display import accrued_parts, accrued_text, money, rounded_parts, terms, total_text, worked_on
 from skyfare.errors import BadInput, NotFound
 
 
@@ -53,11 +53,11 @@ def show_runs(runs: list[dict[str, Any]]) -> None:
 
 def where(run: dict[str, Any]) -> str | None:
     attempts = worked_on(run)
-    return "{provider} {zone} ({market})".format(**attempts[-1]) if attempts else None
+    return "{provider} {zone} ({})".format(terms(attempts[-1]), **attempts[-1]) if attempts else None
 
 
 def _accrued(run: dict[str, Any]) -> str:
-    return money(run["cost"]["accrued"]) + " (simulated)" * run["simulated"]
+    return accrued_text(run["cost"]) + " (simulated)" * run["simulated"]
 
 
 def _billed_cells(costs: list[dict[str, Any]]) -> list[str]:
@@ -79,14 +79,12 @@ def show_run(run: dict[str, Any]) -> None:
         rows = [
             (
                 *(each["number"], CLOUD_NAMES[each["provider"]], each["instance_type"], each["zone"]),
-                *(each["market"], elapsed(each["started_at"], each["ended_at"]), money(accrued), billed),
+                *(terms(each), elapsed(each["started_at"], each["ended_at"]), accrued, billed),
                 *(money(each["cost"]["per_gpu_hour"], each["cost"]["currency"]), each["end_reason"]),
             )
-            for each, accrued, billed in zip(
-                run["attempts"], rounded_parts(cost["accrued"] for cost in costs), _billed_cells(costs), strict=True
-            )
+            for each, accrued, billed in zip(run["attempts"], accrued_parts(costs), _billed_cells(costs), strict=True)
         ]
-        lines += ["Cost record:", table(header, rows), f"Total: accrued {_accrued(run)}, {billed_text(run['cost'])}."]
+        lines += ["Cost record:", table(header, rows), total_text(run["cost"], run["simulated"])]
         if to_come := [
             stage["name"] for stage in run.get("stages", []) if not (stage["attempts"] or stage["ended_at"])
         ]:
