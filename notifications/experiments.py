@@ -22,7 +22,7 @@ from jobs.models import ENDED, Kind, Run
 from notifications import outbox
 from notifications.models import ExperimentMark, Subscription, Topic
 from skyfare.comparison import best_text, counts_text, differing
-from skyfare.display import money
+from skyfare.display import has_cloud_part, money
 
 SETTLE = timedelta(minutes=5)  # the longest that a message waits for the last machines to go, and so for the last cost
 
@@ -100,4 +100,9 @@ def _body(experiment: Experiment) -> dict[str, Any]:
 
 def _cost_text(cost: dict[str, Any], simulated: bool) -> str:
     """Its last runs have no bill yet, so what accrued is the one figure that covers all of them."""
-    return f"{money(cost['accrued'])} ({'simulated' if simulated else 'accrued at list prices'})"
+    parts = [f"{money(cost['accrued'])} ({'simulated' if simulated else 'accrued at list prices'})"] * has_cloud_part(
+        cost
+    )
+    if cost["internal"] is not None:
+        parts.append(f"{money(cost['internal'])} (internal{', simulated' * simulated})")
+    return " and ".join(parts)

@@ -10,8 +10,7 @@ from django.shortcuts import redirect, render
 from accounts.access import found, require_admin, signed_in
 from accounts.models import Team
 from jobs.clouds import teams
-from providers.access import owned_accounts
-from providers.models import CloudAccount
+from providers.models import SANDBOX, CloudAccount
 
 
 class TeamsForm(forms.Form):
@@ -44,9 +43,9 @@ class TeamsForm(forms.Form):
 
 def choose(request: HttpRequest, name: str) -> HttpResponse:
     require_admin(user := signed_in(request), "choose who may use an account")
-    account = found(owned_accounts().filter(name=name), f"None of your own machines is named {name}.")
+    account = found(CloudAccount.objects.exclude(cloud=SANDBOX).filter(name=name), f"No account is named {name}.")
     form = TeamsForm(account, request.POST or None)
-    if form.is_valid():
+    if account.descriptor.owned and form.is_valid():
         chosen = [team.name for team in form.cleaned_data["teams"]]
         teams.allow(user, account, chosen if form.cleaned_data["who"] == "some" else None)
         return redirect("clouds")

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import Case, When
 from django.utils import timezone
 
+from core.fields import MoneyField
 from jobs.models import Attempt, EndReason, Run
 from jobs.storage import metrics
+from providers.descriptors import owned_providers
 from skyfare.points import Point, as_json, thin
 from web.charts import DOLLARS, TINTS, Figure, label
 
@@ -47,7 +50,11 @@ def figure(
 def _attempts(runs: Sequence[Run]) -> dict[int, list[Attempt]]:
     fields = "run", "started_at", "released_at", "ended_at", "end_reason", "accrued", "accrued_until"
     held = defaultdict(list)
-    for each in Attempt.objects.filter(run__in=runs).exclude(started_at=None).only(*fields, "price_per_hour"):
+    # What accrued is a cloud's, so owned machines add nothing to it.
+    price = Case(
+        When(offer__provider__in=owned_providers(), then=0), default="price_per_hour", output_field=MoneyField()
+    )
+    for each in Attempt.objects.filter(run__in=runs).exclude(started_at=None).only(*fields).annotate(price=price):
         held[each.run_id].append(each)
     return held
 
@@ -61,7 +68,7 @@ def _by(against: str, attempts: list[Any], moment: float) -> float:
         if against == "cost":
             charged = (each.accrued_until or each.started_at) - each.started_at
             known = charged > timedelta(0)
-            seconds *= float(each.accrued) / charged.total_seconds() if known else float(each.price_per_hour) / 3600
+            seconds *= float(each.accrued) / charged.total_seconds() if known else float(each.price) / 3600
         total += seconds
     return total
 
