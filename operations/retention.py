@@ -35,6 +35,7 @@ def _delete(rows: QuerySet, size: int = BATCH) -> None:
 
 
 def _logs(before: datetime) -> None:
+    _delete(Extremes.objects.filter(series__run__ended_at__lt=before))  # like a log, they grow with the run's length
     old = Command.objects.filter(run__ended_at__lt=before, log_removed=False)
     for pk, run_id in list(old.values_list("pk", "run")):
         with locked(run_id):
@@ -45,7 +46,6 @@ def _logs(before: datetime) -> None:
 
 
 def _checkpoints(before: datetime) -> None:
-    _delete(Extremes.objects.filter(series__run__ended_at__lt=before))  # only a resumed checkpoint needs them
     old = Checkpoint.objects.filter(pruned=False, run__ended_at__lt=before)
     for run_id in set(old.values_list("run", flat=True)):
         if Run.objects.filter(pk=run_id, ended_at__lt=before).exists():

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from skyfare import metrics
 from skyfare.hooks import _torch
 from skyfare.hooks._session import Session
 
@@ -49,6 +50,8 @@ class Checkpointer(Callback):
         return str(self._session.latest / FILE) if self._session.latest else None
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if metrics.VARIABLE in os.environ:
+            self._listen_in(trainer)
         if not self._session.active:
             return
         self._session.require_unused("fit()")
@@ -65,16 +68,6 @@ class Checkpointer(Callback):
             self._opened = _torch.random_state(_loaders(trainer))
 
         loop._load_combined_loader_states = before_opening
-        connector = trainer._logger_connector
-        to_loggers = connector.log_metrics
-
-        def log_metrics(
-            metrics: Any, *args: Any, **kwargs: Any
-        ) -> None:  # a logger of ours would move Lightning's files
-            self._session.log(metrics, trainer.global_step)
-            to_loggers(metrics, *args, **kwargs)
-
-        connector.log_metrics = log_metrics
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         session, self._skipped = self._session, False
@@ -116,6 +109,16 @@ class Checkpointer(Callback):
         if self._skipped:  # with nothing left to train, on_train_start and on_train_end never come
             self._session.start(trainer.global_step)
             self._session.finish(trainer.global_step, None)
+
+    def _listen_in(self, trainer: Any) -> None:
+        """On what Lightning gives its loggers. A logger of ours would change where it puts its files."""
+        to_loggers = trainer._logger_connector.log_metrics
+
+        def log_metrics(logged: Any, *args: Any, **kwargs: Any) -> None:
+            self._session.log(logged, trainer.global_step)
+            to_loggers(logged, *args, **kwargs)
+
+        trainer._logger_connector.log_metrics = log_metrics
 
     def _write(self, trainer: Any, folder: Path) -> dict[str, Any]:
         if self._session.stopping and trainer._logger_connector.should_update_logs:  # it exits before Lightning logs

@@ -78,6 +78,10 @@ def loop(directory, on_step, built=True):
     return model(X).numpy().tobytes()
 
 
+def logged_by(case):
+    return {"arrays": ["loss", "val_loss"], "stopping early": ["loss"]}.get(case, [])
+
+
 CASES = {"arrays": functools.partial(fit, lambda: {"x": X, "y": Y, "batch_size": 4, "validation_data": (X, Y)})}
 CASES["stopping early"] = stopping_early
 MISUSES = {"a second fit": (fit_in_a_loop, 'Checkpointer(name="finetune")')}

@@ -8,11 +8,22 @@ import sys
 import tempfile
 import traceback
 
+METRICS = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
+os.environ["SKYFARE_METRICS_FILE"] = METRICS.name
 
-def sweep(train):
+
+def logged(names):
+    """These metrics' last value at each step, of those that the hook has passed on since the last call."""
+    rows = [line.split("\t") for line in METRICS.read().splitlines() if line]
+    return {(name, row[2]): value for row in rows for name, value in zip(row[3::2], row[4::2]) if name in names}  # noqa: B905
+
+
+def sweep(train, metrics):
     """`train(directory, on_step)` calls on_step once a step and returns its weights as bytes."""
     steps = []
-    expected = train(None, steps.append)
+    logged(())
+    expected, curves = train(None, steps.append), logged(metrics)
+    assert {name for name, _ in curves} == set(metrics), curves
     assert len(steps) > 3
     with tempfile.TemporaryDirectory() as directory:
         seen, exits = [], 0
@@ -33,9 +44,10 @@ def sweep(train):
         assert seen == steps, f"{seen} != {steps}"
         assert weights == expected, "the weights differ"
         assert train(directory, lambda step: None) == expected, "resuming a finished run changed it"
+        assert (resumed := logged(metrics)) == curves, f"the metrics differ: {sorted(resumed.items() ^ curves.items())}"
 
 
-def refused(misuse):
+def refused(misuse, _):
     """A use that would train wrongly, and the right form that its error must show."""
     train, right_form = misuse
     with tempfile.TemporaryDirectory() as directory:
@@ -55,7 +67,7 @@ if __name__ == "__main__":
         for check, verdict, cases in ((sweep, "exact", module.CASES), (refused, "refused", module.MISUSES)):
             for name in (name for name in cases if os.environ.get("ONLY", "") in name):
                 try:
-                    check(cases[name])
+                    check(cases[name], module.logged_by(name) if hasattr(module, "logged_by") else ())
                     print(f"{verdict}: {name}", flush=True)
                 except Exception:
                     failed = True

@@ -192,7 +192,9 @@ class Module(lightning.LightningModule):
         self.net, self.on_step = fresh(), on_step
 
     def training_step(self, batch):
-        return sum(self.net(**each)["loss"] for each in (batch if isinstance(batch, list) else [batch]))
+        loss = sum(self.net(**each)["loss"] for each in (batch if isinstance(batch, list) else [batch]))
+        self.log("training", loss, batch_size=1)
+        return loss
 
     def on_before_optimizer_step(self, optimizer):
         self.on_step(self.global_step)
@@ -210,7 +212,9 @@ def with_lightning(loader, options, directory, on_step, others=list, fits=1, tun
     module, hook = Module(id if tune else on_step), lightning_hook.Checkpointer(directory=directory)
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     for _ in range(fits):
-        trainer = lightning.Trainer(callbacks=[hook, *others()], accelerator="cpu", **quiet, **options)
+        trainer = lightning.Trainer(
+            callbacks=[hook, *others()], accelerator="cpu", log_every_n_steps=1, **quiet, **options
+        )
         if tune:
             module.lr = 0.1
             lightning.pytorch.tuner.Tuner(trainer).lr_find(module, loader(), num_training=3, update_attr=False)
@@ -228,7 +232,13 @@ def with_trainer(options, directory, on_step, others=list, fits=1):
         os.chdir(node)
         net, hook = fresh(), huggingface.Checkpointer(directory=directory)
         args = transformers.TrainingArguments(
-            "out", per_device_train_batch_size=4, use_cpu=True, disable_tqdm=True, learning_rate=0.5, **options
+            "out",
+            per_device_train_batch_size=4,
+            use_cpu=True,
+            disable_tqdm=True,
+            learning_rate=0.5,
+            logging_steps=1,
+            **options,
         )
         data = {"train_dataset": Points(False), "eval_dataset": Points(False)}
         trainer = transformers.Trainer(net, args, **data, callbacks=[Watch(), hook, *others()])
@@ -248,6 +258,10 @@ quiet_bar = functools.partial(tqdm.tqdm, disable=True)
 
 def seeded_loader(epoch):
     return DataLoader(Points(), 4, shuffle=True, generator=torch.Generator().manual_seed(epoch))
+
+
+def logged_by(case):
+    return {"lightning": ["training", "loss"], "trainer": ["loss", "learning_rate"]}.get(case.split(",")[0], [])
 
 
 CASES = {

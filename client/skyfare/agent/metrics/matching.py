@@ -74,7 +74,8 @@ class Matcher:
             step, total = map(self._counters.get, COUNTERS)
             if "step" not in self._credit and (said := STEP.search(line)) and len(said[1]) < 16:
                 step = int(said[1].replace(",", ""))
-                total = total or (int(said[2].replace(",", "")) if said[2] and len(said[2]) < 16 else None)
+                if not total and said[2] and len(said[2]) < 16 and "epoch" not in line.lower():  # not an epoch's total
+                    total = int(said[2].replace(",", ""))
             if step is None:
                 values = {name: each for name, each in values.items() if self._is_new(name, each, line, redrawn, at)}
             yield [at, step, total, values]
