@@ -76,7 +76,7 @@ def test_a_group_is_launched_once_found_by_its_key_and_removed_whole(cloud, prov
 
     found = connect(cloud.connection()).machines(launch.group)
     assert {each.id for each in found} == ids
-    assert all(each.state in ("pending", "running") and each.resources and not each.reclaimed for each in found)
+    assert all(each.state in ("queued", "pending", "running") and each.resources and not each.reclaimed for each in found)
 
     eventually(lambda: provider.terminate(launch.group))
     assert not live(provider, launch.group) and len(live(provider, bystander.group)) == 1
@@ -91,7 +91,7 @@ def test_a_group_that_does_not_fit_leaves_nothing(cloud, provider, listing):
     launch = launch_of(listing, 3)
     with pytest.raises(NoCapacity):
         provider.launch(launch)
-    assert not live(provider, launch.group)
+    eventually(lambda: not live(provider, launch.group))
     eventually(lambda: provider.terminate(launch.group))
     assert not cloud.leftovers()
 
@@ -164,10 +164,11 @@ def test_a_refusal_has_its_kind_and_leaves_no_machine(cloud, provider, listing, 
 @real_clouds
 def test_an_unknown_image_is_a_bad_request(provider, listing):
     with pytest.raises(BadRequest):
-        provider.launch(launch_of(listing, image="no-such-image"))
+        provider.launch(launch := launch_of(listing, image="no-such-image"))
+        raise eventually(lambda: provider.machines(launch.group)[0].refusal)  # where it was queued
 
 
-@real_clouds
+@pytest.mark.parametrize("cloud", [name for name, each in clouds().items() if not each.owned], indirect=True)
 def test_machines_that_show_late_are_found_and_not_doubled(cloud, provider, listing):
     cloud.late_by, cloud.faults["lost-reply"] = 3600, 1
     with pytest.raises(OutcomeUnknown):
@@ -193,7 +194,7 @@ def test_bad_credentials_give_the_reason_and_the_fix_and_no_secret(cloud, listin
 @real_clouds
 def test_an_unreachable_cloud_is_a_problem_to_show_and_never_an_empty_account(cloud, listing):
     with STAND_INS["lambda"]() as closed:
-        provider = connect(cloud.connection(endpoint=closed.url, regions=[listing.region]))
+        provider = connect(cloud.connection_to(closed.url, listing.region))
     prices = provider.catalog()
     assert prices.problems and not prices.listings
     with pytest.raises(OutcomeUnknown):

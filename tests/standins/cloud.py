@@ -97,6 +97,9 @@ class Cloud:
     def connection(self, credentials=None, **settings):
         return Connection(self.name, self.installation, credentials or self.credentials, self.settings | settings)
 
+    def connection_to(self, url, region):
+        return self.connection(endpoint=url, regions=[region])
+
     def alive(self, *, visible=False):
         now = time.time() if visible else float("inf")
         return [vm for vm in list(self.vms.values()) if vm.state != "gone" and vm.visible_at <= now]

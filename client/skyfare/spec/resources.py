@@ -14,8 +14,8 @@ from skyfare.spec.accelerators import Accelerator
 from skyfare.spec.base import Part, Text, as_list, lower, parsed_by, refuse, upper
 
 CLOUDS = tuple(cloud.name for cloud in REGISTRY)
-CLOUD_SPELLINGS = {"k8s": "kubernetes"} | {spelling: cloud.name for cloud in REGISTRY for spelling in cloud.spellings}
-NAMED_PLACES = {"kubernetes", "ssh"} | {cloud.name for cloud in REGISTRY if cloud.named_places}
+CLOUD_SPELLINGS = {spelling: cloud.name for cloud in REGISTRY for spelling in cloud.spellings}
+NAMED_PLACES = {"ssh"} | {cloud.name for cloud in REGISTRY if cloud.named_places}
 DEFAULT_DISK_GB = 256
 MAX_CANDIDATES = 200
 PLACE = ("cloud", "region", "zone")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from importlib import import_module, util
 from pathlib import Path
 
 from skyfare import gpus
@@ -27,7 +28,6 @@ UNSUPPORTED = {
     "accelerator_args": "Skyfare has no TPUs. Ask for a GPU and remove it.",
 }
 IGNORED = {
-    "config": "SkyPilot's provider settings and hooks are not applied.",
     "inputs": "It is not used for routing. Give `dataset` instead.",
     "outputs": "It is not used for routing.",
     "priority_class": "It is not applied. Give `priority` instead.",
@@ -121,6 +121,7 @@ def remarks(task: Task) -> Iterator[BadInput]:
     if usable(task):
         yield from _all_flaws(task)
     yield from _keyed(task, IGNORED)
+    yield from _unapplied_config(task)
     if any(len(each.resources.ports or ()) for each in task.candidates) and not task.service:
         yield _about("resources.ports", "No port is opened to the internet. Reach it with `skyfare ssh RUN -L`.")
     for destination, mount in task.file_mounts.items():
@@ -137,6 +138,19 @@ def remarks(task: Task) -> Iterator[BadInput]:
     policy = task.service and task.service.replica_policy
     if policy and policy.target_qps_per_replica and policy.max_replicas is None:
         yield _about("service.replica_policy", "Without `max_replicas` the service will not grow.")
+
+
+def _unapplied_config(task: Task) -> Iterator[BadInput]:
+    """A provider with a `config` module reads what is under its name."""
+    readers = {cloud.name: f"skyfare.clouds.{cloud.folder}.config" for cloud in REGISTRY}
+    given = task.config if isinstance(task.config, dict) else {}
+    applied = [key for key in given if key in readers and util.find_spec(readers[key])]
+    for key in applied:
+        for path, why in import_module(readers[key]).read(given[key])[1].items():
+            yield _about(f"config.{key}{path}", f"This is not applied. {why}")
+    if task.config not in (None, "false", False) and not (applied and len(applied) == len(given)):
+        others = f", except those under `{'`, `'.join(applied)}`" if applied else ""
+        yield _about("config", f"SkyPilot's provider settings and hooks are not applied{others}.")
 
 
 def _all_flaws(task: Task) -> Iterator[BadInput]:

@@ -159,7 +159,7 @@ def test_a_broken_file_gets_one_message_with_its_line_and_a_fix(text, line, word
     ("text", "words"),
     [
         ("resources: {gpus: tpu-v6e-8}", "no TPUs"),
-        ("resources: {infra: k8s/my/context}", "not on kubernetes"),
+        ("resources: {infra: runpod/us}", "not on runpod"),
         ("pool: {workers: 2}", "no worker pools"),
         ("volumes: {/v: name}", "no named volumes"),
         ("envs: {NEEDED: }", "--env NEEDED=VALUE"),
