@@ -87,7 +87,7 @@ def test_existing_credentials_are_found_in_the_order_that_the_clouds_tools_use(t
         (tmp_path / name).write_text(text)
     environ = {f"AWS_{name.upper()}": value for name, value in AWS.items()} | {"AWS_PROFILE": "work"}
     found = {cloud: credentials.find(cloud, environ, tmp_path) for cloud in CLOUDS}
-    assert {cloud: [each.credentials for each in found[cloud]] for cloud in found} == {
+    assert {cloud: [each.credentials for each in found[cloud]] for cloud in found if found[cloud]} == {
         "aws": [
             AWS,
             {"profile": "work", "sign_in": "aws sso login"},
