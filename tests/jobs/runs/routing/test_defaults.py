@@ -130,4 +130,4 @@ def test_a_probe_that_is_under_way_when_its_job_finishes_is_not_called_a_success
     reconcile(run.pk)
     with locked(run.pk) as run:
         finish(run, State.SUCCEEDED, "The job finished.")
-    assert world.path(run) == [("azure", "succeeded"), ("gcp", "probed")]
+    assert [each.end_reason for each in run.attempts.all()] == ["succeeded", "probed"]
