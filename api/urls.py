@@ -1,7 +1,7 @@
 from django.urls import include, path
 from rest_framework.routers import SimpleRouter
 
-from api import clouds, health, notifications, offers, sandbox, store
+from api import clouds, health, hosts, notifications, offers, sandbox, store
 from api.accounts import credentials, people
 from api.billing import bills, budgets, costs, outside, owned, savings, statements
 from api.jobs import clusters, experiments, files, metrics, policies, quotes, runs, services
@@ -51,6 +51,11 @@ version_1 = [
     path("clouds/<slug:name>/settings/", clouds.change_settings),
     path("clouds/<slug:name>/teams/", clouds.account_teams),
     path("clouds/<slug:name>/checks/", clouds.start_check),
+    path("hosts/", hosts.list_or_add),
+    path("hosts/drain/", hosts.drain),
+    path("hosts/undrain/", hosts.undrain),
+    path("hosts/trust/", hosts.trust),
+    path("hosts/remove/", hosts.remove),
     path("cloud-checks/<int:pk>/", clouds.read_check),
     path("cloud-checks/<int:pk>/launch/", clouds.launch_check),
     path("cloud-checks/<int:pk>/report/", clouds.check_report),

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from providers.errors import BadRequest, ProviderError
+from providers.records import Records
 
 Market = Literal["spot", "on-demand"]
 # A `halted` machine is powered off and still holds its host. A `stopping` one is giving the host up. A `queued` one
@@ -29,6 +30,8 @@ class Connection:
     # pace(name, seconds) blocks until this worker's turn: calls under one name are that far apart across all workers.
     pace: Callable[[str, float], None] = lambda name, seconds: None
     deployed: bool = True  # then credentials may not have the server run a command, or read a file of its own
+    account: str = ""  # its name
+    records: Records = field(default_factory=Records, repr=False, compare=False)
 
     def tags(self, key: str) -> dict[str, str]:
         """What marks a resource as this installation's, and as that of the group with this key."""
@@ -124,6 +127,9 @@ class Launch:
     stoppable: bool = False  # the machines will be stopped and started again
     reserved: bool = False  # it was chosen for its capacity reservation, and must not start outside one
     needs: Needs = field(default_factory=Needs)
+    container: bool = False  # the agent will start one
+    fixed_ports: Sequence[int] = ()  # the job listens on these, and on no others in their place
+    system_paths: Sequence[str] = ()  # where the task puts files outside its home
     config: Any = None  # what the task's `config` has under this provider's name
     registry_login: Mapping[str, str] | None = field(default=None, repr=False)  # where the descriptor `runs_images`
 

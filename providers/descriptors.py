@@ -72,6 +72,7 @@ class Descriptor:
     runs_images: bool = False  # its machines are containers, so it starts the task's `docker:` image itself
     # An async function of (connection, machine's id, node's port, server's port, note), in place of the SSH tunnel.
     tunnel: str = ""
+    hosts: str = ""  # where an account is a list of hosts: the module that `jobs.clouds.hosts` sees and drains them by
     identities: bool = False  # a team's nodes can be given an identity of the cloud's
     policy: Path | None = None  # the least rights that Skyfare needs, where they can be narrowed
     buckets: Buckets | None = None

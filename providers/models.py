@@ -84,3 +84,14 @@ class Pace(models.Model):
 
     name = models.CharField(max_length=200, primary_key=True)
     next_at = models.DateTimeField(default=timezone.now)
+
+
+class Record(models.Model):
+    """One of `providers.records`."""
+
+    account = models.ForeignKey(CloudAccount, models.CASCADE, related_name="+", db_index=False)
+    name = models.TextField()
+    value = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("account", "name", name="one_record")]

@@ -2,7 +2,9 @@
 
 import functools
 import time
+from collections.abc import Mapping
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
@@ -13,7 +15,8 @@ from core.fields import unseal
 from providers.access import hidden_from
 from providers.base import Connection, Provider
 from providers.descriptors import connect, describe
-from providers.models import SANDBOX, CloudAccount, Pace
+from providers.models import SANDBOX, CloudAccount, Pace, Record
+from providers.records import Records
 from skyfare.errors import Forbidden, Refused
 
 
@@ -25,15 +28,40 @@ def why_unstoppable(cloud: str, market: str) -> str:
     return f"{descriptor.cloud.title} cannot stop {f'its {market} machines' if descriptor.stops else 'a machine'}."
 
 
-def connection_for(account: CloudAccount) -> Connection:
+class StoredRecords(Records):
+    """An account that is still being checked has nowhere to keep any."""
+
+    def __init__(self, account: CloudAccount) -> None:
+        self.account = account
+
+    def read(self, prefix: str) -> dict[str, Any]:
+        rows = Record.objects.filter(account=self.account.pk, name__startswith=prefix).values_list("name", "value")
+        return {name[len(prefix) :]: value for name, value in rows if name.startswith(prefix)}  # SQLite ignores case
+
+    def write(self, changes: Mapping[str, Any]) -> None:
+        if not (changes and self.account.pk):
+            return
+        kept = [Record(account=self.account, name=name, value=changes[name]) for name in sorted(changes)]
+        with transaction.atomic():
+            gone = [each.name for each in kept if each.value is None]
+            Record.objects.filter(account=self.account, name__in=gone).delete()
+            kept = [each for each in kept if each.value is not None]
+            Record.objects.bulk_create(
+                kept, update_conflicts=True, unique_fields=["account", "name"], update_fields=["value"]
+            )
+
+
+def connection_for(account: CloudAccount, *, credentials: bool = True) -> Connection:
     defaults = {"root": str(settings.HOME / "sandbox")} if account.simulated else {}
     return Connection(
         cloud=account.cloud,
         installation=Installation.get().tag,
-        credentials=unseal(account.credentials),
+        credentials=unseal(account.credentials) if credentials else {},
         settings={**defaults, **account.settings},
         pace=functools.partial(pace, account),
         deployed=settings.DEPLOYED,
+        account=account.name,
+        records=StoredRecords(account),
     )
 
 

@@ -9,7 +9,7 @@ from django.views.decorators.debug import sensitive_post_parameters
 
 from accounts.access import require_admin, signed_in
 from accounts.models import Installation
-from jobs.clouds import checks
+from jobs.clouds import checks, hosts
 from jobs.models import AccountCheck
 from operations import status
 from providers.descriptors import describe
@@ -78,12 +78,14 @@ def clouds(request: HttpRequest) -> HttpResponse:
         if name in accounts or (each.is_change and not each.stored)  # any other is of an account that was deleted
     }
     polls = {each["name"]: each["poll"] for each in status.accounts()}
+    listed = {name: hosts.of_account(each) for name, each in accounts.items() if each.descriptor.hosts}
     rows = [
         {
             "name": name,
             "account": accounts.get(name),
             "check": described.get(name),
-            "state": _state(accounts.get(name), polls.get(name), described.get(name, {})),
+            "state": _state(accounts.get(name), polls.get(name), described.get(name, {}), listed.get(name, [])),
+            "hosts": listed.get(name),
         }
         for name in sorted({*accounts, *described})
     ]
@@ -98,7 +100,9 @@ def clouds(request: HttpRequest) -> HttpResponse:
     return render(request, "web/clouds.html", context)
 
 
-def _state(account: CloudAccount | None, poll: str | None, check: dict[str, Any]) -> tuple[str, str]:
+def _state(
+    account: CloudAccount | None, poll: str | None, check: dict[str, Any], its_hosts: list[hosts.Host]
+) -> tuple[str, str]:
     """A badge's tone and words. The account as it is now comes first, because a check may be old."""
     if not account:
         return ("bad", "not connected") if check["done"] else ("", "being checked")
@@ -106,6 +110,10 @@ def _state(account: CloudAccount | None, poll: str | None, check: dict[str, Any]
         return "bad", "credentials expired"
     if not account.enabled:
         return "", "turned off"
+    if unusable := sum(each["state"] == "unusable" for each in its_hosts):
+        return "bad" if unusable == len(its_hosts) else "warn", f"{unusable} of {len(its_hosts)} hosts unusable"
+    if its_hosts and poll != "late":  # the hosts say more than an old check does
+        return "good", "connected"
     if poll == "failing":
         return "bad", "prices failing"
     if check and check["done"] and not check["ok"] and not check["refused"]:

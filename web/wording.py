@@ -28,6 +28,8 @@ COMMANDS = {
     "clouds teams": "the Teams button on the Clouds page",
     "down": "the Take down button",
     "download": "the Download results button",
+    "hosts list": "the Clouds page",
+    "hosts trust": "the Trust the new key button",
     "launch FILE --resume-from": "the Continue with changes button",
     "logs": "the log of {}",
     "offers": "the Prices page",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from skyfare.checks import check_cloud, check_report, launch_check  # noqa: F401
     from skyfare.errors import SkyfareError  # noqa: F401
     from skyfare.experiments import cancel_experiment, experiment, list_experiments, wait_experiment  # noqa: F401
+    from skyfare.hosts import add_hosts, drain_host, list_hosts, remove_host, trust_host, undrain_host  # noqa: F401
     from skyfare.metrics import log_metrics  # noqa: F401
     from skyfare.month_end import close_month, mail_statement, outside, reopen_month, statement  # noqa: F401
     from skyfare.owned import account_teams, owned_usage  # noqa: F401
@@ -44,6 +45,7 @@ _MODULES = {
     **dict.fromkeys(("experiment", "list_experiments", "wait_experiment", "cancel_experiment"), "experiments"),
     "log_metrics": "metrics",
     **dict.fromkeys(("account_teams", "owned_usage"), "owned"),
+    **dict.fromkeys(("list_hosts", "add_hosts", "drain_host", "undrain_host", "trust_host", "remove_host"), "hosts"),
     "SkyfareError": "errors",
 }
 __all__ = sorted(_MODULES)

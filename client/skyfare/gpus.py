@@ -39,6 +39,24 @@ GPUS = {
         Gpu("GB200", "nvidia", 192),
         Gpu("B300", "nvidia", 268),
         Gpu("MI300X", "amd", 192),
+        # No cloud that we know rents these, but teams own them.
+        Gpu("A30", "nvidia", 24),
+        Gpu("A40", "nvidia", 48),
+        Gpu("L40", "nvidia", 48),
+        Gpu("A4000", "nvidia", 16),
+        Gpu("A4500", "nvidia", 20),
+        Gpu("A5000", "nvidia", 24),
+        Gpu("RTX8000", "nvidia", 48),
+        Gpu("RTX6000-ADA", "nvidia", 48),
+        Gpu("RTX2080TI", "nvidia", 11),
+        Gpu("RTX3060", "nvidia", 12),
+        Gpu("RTX3080", "nvidia", 10),
+        Gpu("RTX3090", "nvidia", 24),
+        Gpu("RTX3090TI", "nvidia", 24),
+        Gpu("RTX4080", "nvidia", 16),
+        Gpu("RTX4090", "nvidia", 24),
+        Gpu("RTX5080", "nvidia", 16),
+        Gpu("RTX5090", "nvidia", 32),
     )
 }
 

@@ -40,7 +40,7 @@ def listing(cloud):
 
 
 def listings_of(cloud):
-    return connect(cloud.connection()).catalog().listings if cloud.name == "sandbox" else catalog(cloud.name)
+    return catalog(cloud.name) if cloud.name in STAND_INS else connect(cloud.connection()).catalog().listings
 
 
 def live(provider, group):
@@ -48,7 +48,7 @@ def live(provider, group):
 
 
 def test_every_cloud_has_a_stand_in():
-    assert STAND_INS.keys() == clouds().keys()
+    assert {*STAND_INS, "ssh"} == clouds().keys()  # tests/machines/ssh/ runs this suite on machines that boot
 
 
 @every_provider
@@ -76,7 +76,9 @@ def test_a_group_is_launched_once_found_by_its_key_and_removed_whole(cloud, prov
 
     found = connect(cloud.connection()).machines(launch.group)
     assert {each.id for each in found} == ids
-    assert all(each.state in ("queued", "pending", "running") and each.resources and not each.reclaimed for each in found)
+    assert all(
+        each.state in ("queued", "pending", "running") and each.resources and not each.reclaimed for each in found
+    )
 
     eventually(lambda: provider.terminate(launch.group))
     assert not live(provider, launch.group) and len(live(provider, bystander.group)) == 1

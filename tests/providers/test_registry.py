@@ -29,6 +29,7 @@ MAY_NAME_A_CLOUD = {
     "notifications/webhooks.py": "it blocks an address that is special wherever the server itself is hosted",
 }
 WORDS = {word.lower() for cloud in REGISTRY for word in (cloud.name, cloud.folder)} | {"amazon", "google"}
+WORDS -= {"ssh"}  # it is also the protocol, by which every provider's machines are reached
 
 
 def code_of(path):

@@ -14,7 +14,7 @@ import traceback
 from typing import Any
 
 from skyfare import metrics, trees
-from skyfare.agent import activity, exits, files, idleness, probing, stopping, tools
+from skyfare.agent import activity, exits, files, idleness, probing, sharing, stopping, tools
 from skyfare.agent.checkpoints import read_progress
 from skyfare.agent.keeper import Keeper, LastingKeeper
 from skyfare.agent.link import Superseded
@@ -116,9 +116,11 @@ class Command(threading.Thread):
         machine, brief = self.machine, self.brief
         direct = machine.link.network.sparing(brief["env"].get("SKYFARE_NODE_IPS", "").split())
         self._environment = {**os.environ, "PYTHONUNBUFFERED": "1", **direct, **brief["env"], **brief["secrets"]}
-        if not machine.borrowed:
+        if machine.has_tools:
             self._environment["PATH"] = tools.on_path(machine, self._environment["PATH"])
         own = machine.environment()
+        if machine.share:
+            own.update(sharing.devices_for(machine.share, brief["env"], self._scripts))
         if "PYTHONPATH" in brief["env"]:
             own["PYTHONPATH"] = brief["env"]["PYTHONPATH"] + os.pathsep + own["PYTHONPATH"]
         self._environment.update(own)
@@ -126,7 +128,7 @@ class Command(threading.Thread):
         if "SKYFARE_INPUT_DIR" in brief["folders"]:  # a pipeline's first stage gets an empty one
             os.makedirs(self._environment["SKYFARE_INPUT_DIR"], exist_ok=True)
         if brief["port"]:
-            machine.port = machine.port or (_free_port() if machine.is_sandbox else brief["port"])
+            machine.port = machine.port or self._port()
             self._environment["SKYFARE_PORT"] = str(machine.port)
         if brief["on_cluster"]:
             idleness.start(machine)
@@ -150,6 +152,15 @@ class Command(threading.Thread):
         if brief["setup"]:
             self._before_job("setup", brief["setup"], "Setup", {})
         self._keeper.restore_workdir(brief, self.output.say)
+
+    @property
+    def _scripts(self) -> str:
+        return f"{self.brief['setup'] or ''}\n{self.brief['run'] or ''}"
+
+    def _port(self) -> int:
+        if self.machine.share and "SKYFARE_PORT" in self._scripts:
+            return self.machine.share.service_port
+        return _free_port() if self.machine.is_sandbox else self.brief["port"]
 
     def _before_job(self, name: str, script: str, doing: str, environment: dict[str, str]) -> None:
         job = self._start(name, script, environment)
@@ -219,8 +230,7 @@ class Command(threading.Thread):
         machine, variables = self.machine, {**self._environment, **environment}
         own = [each for each in variables if each.startswith("SKYFARE_")]
         fixed = [*self.brief["env"], *self.brief["secrets"], *own]
-        scripts = f"{self.brief['setup'] or ''}\n{self.brief['run'] or ''}"
-        around = ("", "") if machine.borrowed else tools.around_bashrc(machine, scripts)
+        around = tools.around_bashrc(machine, self._scripts) if machine.has_tools else ("", "")
         self._script = Script(machine.root / f"{name}-{self.number}.sh", script, around)
         self._oom_kills = exits.oom_kills()
         self._job = self._script.start(machine.workdir, variables, fixed, machine.package, self.output.pipe)

@@ -17,10 +17,12 @@ from subprocess import PIPE, STDOUT
 from typing import Any
 
 from skyfare.agent.machine import Machine
+from skyfare.agent.sharing import Share
 from skyfare.clouds import registries
 
 NAME = "skyfare"
 PULL_TRIES = 3
+PLACE = ("SKYFARE_NODE_RANK", "SKYFARE_NODE_ADDRESS")
 FAST_NETWORK = "/dev/infiniband/*[0-9m]"  # EFA's and InfiniBand's devices, and rdma_cm, but not the folders beside them
 KILLED = [128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)]
 INSTALL_DOCKER = "apt-get -o DPkg::Lock::Timeout=300 update && apt-get -o DPkg::Lock::Timeout=300 install -y docker.io"
@@ -55,6 +57,9 @@ def run_agent(machine: Machine, settings: dict[str, str], metadata_url: str | No
     environment.update(machine.link.network.variables())
     if metadata_url:
         environment["SKYFARE_METADATA_URL"] = metadata_url
+    if machine.share:
+        environment.update({name: os.environ[name] for name in PLACE if name in os.environ})
+        environment["SKYFARE_AGENT_OWN_SYSTEM"] = "1"
     while True:
         try:
             _run(machine, environment)
@@ -66,23 +71,37 @@ def run_agent(machine: Machine, settings: dict[str, str], metadata_url: str | No
 
 
 def _run(machine: Machine, environment: dict[str, str]) -> None:
-    docker = _docker()
+    share = machine.share
+    docker, name = ([share.engine], f"{NAME}-{share.name}") if share else (_docker(), NAME)
     # A restart must not wait for the server, because the dead-man switch is inside.
-    if _works([*docker, "container", "inspect", NAME]):
-        _call([*docker, "start", "--attach", NAME], "The container stopped")
+    if _works([*docker, "container", "inspect", name]):
+        _call([*docker, "start", "--attach", name], "The container stopped")
         return
     wanted = machine.link.get("container")
     _fetch(machine, docker, wanted, environment.get("SKYFARE_METADATA_URL"))
     variables = machine.root / "container.env"  # a file, so that the token is in no command line
     variables.touch(0o600)
     variables.write_text("".join(f"{name}={value}\n" for name, value in environment.items()))
-    options = ["--name", NAME, "--init", "--user=0", "--network=host", "--ipc=host"]
+    options = ["--name", name, "--init", "--user=0", "--network=host"]
     options += [f"--ulimit=memlock={resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]}"]  # the service's: none, if it may
-    options += ["--device=/dev/fuse", "--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]  # for mounts
     options += ["--volume", f"{machine.root}:{machine.root}", "--env-file", str(variables), "--entrypoint=/bin/sh"]
     options += [f"--device={path}" for path in glob.glob(FAST_NETWORK)]
-    options += ["--gpus=all"] if wanted["gpus"] else []
+    if share:
+        options += _part_of_host(share)
+    else:
+        options += ["--device=/dev/fuse", "--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]  # for mounts
+        options += ["--ipc=host", *["--gpus=all"] * bool(wanted["gpus"])]
     _call([*docker, "run", *options, "--", wanted["image"], "-c", ENTRY], "The container stopped")
+
+
+def _part_of_host(share: Share) -> list[str]:
+    """No rights over the host, and only its own GPUs, although CUDA's images ask for all."""
+    options = ["--shm-size=64g", "--security-opt=label=disable"]  # SELinux would keep it from the node's folder
+    if not share.devices:
+        return [*options, "--env=NVIDIA_VISIBLE_DEVICES=void"]
+    if share.engine == "docker":
+        return [*options, f'--gpus="device={",".join(share.devices)}"']
+    return [*options, *(f"--device=nvidia.com/gpu={each}" for each in share.devices)]
 
 
 def _docker() -> list[str]:
@@ -115,6 +134,8 @@ def _pull(docker: list[str], image: str) -> None:
             _call([*docker, "pull", "--quiet", "--", image], f"Docker could not pull {image}")
             return
         except Failed as failure:
+            if _works([*docker, "image", "inspect", "--", image]):  # it was built on this machine
+                return
             if not tries_left or any(word in str(failure) for word in ("denied", "not found", "unknown", "invalid")):
                 raise
             time.sleep(10)

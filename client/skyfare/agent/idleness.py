@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import threading
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from skyfare.agent import activity
 from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
+from skyfare.agent.sharing import Share
 from skyfare.errors import SkyfareError
 
 BUSY_CORES = 0.1  # above what a cloud image's own services should use
@@ -34,7 +34,7 @@ def start(machine: Machine) -> None:
 
 
 def _watch(machine: Machine) -> None:
-    program, interval, known = shutil.which("nvidia-smi"), FIRST_INTERVAL, True
+    program, interval, known = activity.program_for(machine), FIRST_INTERVAL, True
     busy_at = time.monotonic()
     with contextlib.suppress(Superseded):
         while True:
@@ -42,7 +42,7 @@ def _watch(machine: Machine) -> None:
             with contextlib.suppress(SkyfareError):
                 report = {"idle_seconds": began - busy_at if known else None}
                 interval = machine.link.ask("POST", f"nodes/{machine.rank}/idleness", report)["again_in"]
-            percent = _highest_gpu_use(program, interval)
+            percent = _highest_gpu_use(program, interval, machine.share)
             seconds, known = time.monotonic() - began, percent is not None
             if (
                 percent is None
@@ -53,12 +53,12 @@ def _watch(machine: Machine) -> None:
                 busy_at = time.monotonic()
 
 
-def _highest_gpu_use(program: str | None, seconds: float) -> int | None:
+def _highest_gpu_use(program: str | None, seconds: float, share: Share | None = None) -> int | None:
     """Watches for that long. None if the driver will not say, as under MIG."""
     until, seen = time.monotonic() + seconds, [0]
     while True:
         if program:
-            seen += [gpu["utilization"] for gpu in activity.sample(program)] or [-1]
+            seen += [gpu["utilization"] for gpu in activity.sample(program, share)] or [-1]
         if (left := until - time.monotonic()) <= 0:
             return None if None in seen or -1 in seen else max(seen)
         time.sleep(min(left, activity.SAMPLE_SECONDS))
@@ -77,8 +77,8 @@ def _processes(machine: Machine) -> dict[Key, Usage]:
     home = b"HOME=" + os.fsencode(machine.home)
     for pid in (name for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()):
         with contextlib.suppress(OSError, IndexError):
-            # Sandbox nodes share a host, and only their home tells their processes apart.
-            if machine.is_sandbox and home not in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+            # Where nodes share a host, only their home tells their processes apart.
+            if machine.shares_host and home not in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                 continue
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
             if not int(fields[6]) & 0x200000:  # PF_KTHREAD
@@ -87,7 +87,7 @@ def _processes(machine: Machine) -> dict[Key, Usage]:
 
 
 def _network_bytes(machine: Machine) -> int:
-    if machine.is_sandbox:
+    if machine.shares_host:
         return 0
     with contextlib.suppress(OSError):
         rows = [line.replace(":", " ").split() for line in Path("/proc/net/dev").read_text().splitlines()[2:]]

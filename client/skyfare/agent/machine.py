@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from skyfare.agent.link import Link
+from skyfare.agent.sharing import Share
+from skyfare.errors import BadInput
 
 DATASET = "~/skyfare_dataset"
 OUTPUTS = "~/skyfare_outputs"
@@ -21,6 +23,7 @@ class Machine:
         self.cloud = cloud
         self.link = link
         self.borrowed = borrowed  # then nothing of its system may be changed
+        self.share: Share | None = None  # where it is only part of a host
         self.rank = 0
         self.trouble = ""  # why no command can run here
         self.gpu_fault = ""
@@ -48,6 +51,15 @@ class Machine:
     def is_sandbox(self) -> bool:
         return self.cloud == "sandbox"
 
+    @property
+    def shares_host(self) -> bool:
+        """Other nodes' and people's processes are among its own."""
+        return self.is_sandbox or self.share is not None
+
+    @property
+    def has_tools(self) -> bool:
+        return not self.borrowed or self.share is not None
+
     def give_notice(self, seconds: float) -> None:
         if self.deadline is None:
             self.deadline = self.link.deadline = time.monotonic() + seconds
@@ -57,7 +69,9 @@ class Machine:
     def place(self, destination: str) -> Path:
         """Where a task's path is on this node. Sandbox nodes share a host, so there it is beneath the home."""
         if destination.startswith("~"):
-            return self.home / destination[2:]
+            return self.home / destination[2:].lstrip("/")
+        if self.share and not self.share.contained:
+            raise BadInput(f"{destination} is outside its home, on a machine that others share. Begin the path with ~/")
         return self.home / destination.lstrip("/") if self.is_sandbox else Path(destination)
 
     def places(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from skyfare.agent import container, gpus, scratch, system, tools
+from skyfare.agent import container, gpus, scratch, sharing, system, tools
 from skyfare.agent.machine import Machine
 from skyfare.agent.network import Network
 from skyfare.clouds.machines import facts
@@ -23,10 +23,16 @@ def ready(machine: Machine, settings: dict[str, str]) -> None:
     network, outside = machine.link.network, not container.is_inside()
     os.environ.update(network.variables())
     machine.scratch.mkdir(exist_ok=True)
+    machine.share = sharing.share_of(settings, contained=not outside)
     if outside:
         network.write_bundle()
-        if "GPUS" in settings:
+        if "GPUS" in settings and not machine.share:  # whose provider has just seen them
             _check_gpus(machine, settings)
+    if machine.share and "CONTAINER" not in settings:
+        os.environ.update(sharing.variables(machine.share))
+        if outside:
+            sharing.provide(machine.tools)
+            tools.provide(machine)
     if machine.borrowed:
         return
     if outside:

@@ -23,6 +23,8 @@ def program(name: str) -> str | None:
 
 def as_root(*command: str | Path, given: str = "") -> str:
     """Returns what the command printed."""
+    if "SKYFARE_NODE_NAME" in os.environ:  # a stub may get here, and the account may be root's
+        raise Failed("Skyfare changes nothing on a machine that others share, so ask its owner")
     words = [*(["sudo", "-n"] if os.getuid() else []), program(str(command[0])) or command[0], *command[1:]]
     try:
         done = subprocess.run(words, input=given, capture_output=True, text=True, errors="replace")

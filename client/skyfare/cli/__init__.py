@@ -54,6 +54,7 @@ COMMANDS = {
     "budgets": ("budgets:budgets", "limit what a team or an experiment spends"),
     "clouds": ("clouds:clouds", "connect a cloud account, or check one"),
     "check": ("clouds:check", "the same as `clouds check`"),
+    "hosts": ("hosts:hosts", "list, add, drain or remove your own machines"),
     "open": ("access:open_browser", "sign in to the web app"),
     "dashboard": ("access:open_browser", "the same, as SkyPilot spells it"),
     "tokens": ("access:tokens", "make, list and revoke API tokens"),

@@ -35,6 +35,7 @@ REGISTRY = (
     Cloud("gcp", "GCP", "gcp", store="gcs", schemes=("gs",)),
     Cloud("azure", "Azure", "azure", store="azure", schemes=("az", "https")),
     Cloud("lambda", "Lambda", "lambda_cloud", spellings=("lambda_cloud", "lambdacloud")),
+    Cloud("ssh", "SSH", "ssh", named_places=True),
     Cloud("kubernetes", "Kubernetes", "kubernetes", spellings=("k8s",), named_places=True),
 )
 CLOUDS = {cloud.name: cloud for cloud in REGISTRY}

@@ -15,7 +15,7 @@ from skyfare.spec.base import Part, Text, as_list, lower, parsed_by, refuse, upp
 
 CLOUDS = tuple(cloud.name for cloud in REGISTRY)
 CLOUD_SPELLINGS = {spelling: cloud.name for cloud in REGISTRY for spelling in cloud.spellings}
-NAMED_PLACES = {"ssh"} | {cloud.name for cloud in REGISTRY if cloud.named_places}
+NAMED_PLACES = {cloud.name for cloud in REGISTRY if cloud.named_places}
 DEFAULT_DISK_GB = 256
 MAX_CANDIDATES = 200
 PLACE = ("cloud", "region", "zone")

@@ -12,7 +12,7 @@ from accounts.tokens import digest, local_url
 from core import sql
 from core.fields import unseal
 from jobs.models import Attempt, Kind, TeamIdentity
-from jobs.reconciler.machines import tunnels
+from jobs.reconciler.machines import sharing, tunnels
 from jobs.runs import limits
 from providers.base import Launch, Needs
 from providers.registry import why_unstoppable
@@ -106,6 +106,9 @@ def launch_request(attempt: Attempt, token: str) -> Launch:
         reserved=attempt.reserved,
         needs_ssh=tunnels.needed(attempt),
         needs=_needs(candidate),
+        container=container,
+        fixed_ports=sharing.fixed_ports(run.task, candidate),
+        system_paths=sharing.system_paths(run.task),
         config=config.get(account.cloud),
         registry_login=login,
     )

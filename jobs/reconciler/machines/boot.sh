@@ -4,6 +4,7 @@
 
 # (service)
 
+[ -z "$SKYFARE_AGENT_TUNNEL_PORT" ] || SKYFARE_AGENT_URL=http://127.0.0.1:$SKYFARE_AGENT_TUNNEL_PORT
 mkdir -p "${SKYFARE_NODE_ROOT:?The provider must give a borrowed machine a folder}"
 exec "${SKYFARE_AGENT_PYTHON:-python3}" -I -S -c '
 import hashlib, os, runpy, ssl, sys, time, urllib.request as web
@@ -11,7 +12,7 @@ setting = lambda name: os.environ.get("SKYFARE_AGENT_" + name)
 proxies = dict.fromkeys(["http", "https"], setting("PROXY")) if setting("SERVER_IS_PROXIED") else {}
 
 def fetch(route, name, bearer, trust, sha=None):
-    path = os.environ["SKYFARE_NODE_ROOT"] + "/" + name
+    path, began = os.environ["SKYFARE_NODE_ROOT"] + "/" + name, time.monotonic()
     while not os.path.exists(path):
         request = web.Request(setting("URL") + "/agent/v1/" + route, headers={"Authorization": "Bearer " + bearer})
         try:
@@ -27,7 +28,7 @@ def fetch(route, name, bearer, trust, sha=None):
             print("Could not fetch the " + route + ":", error, flush=True)
             if getattr(error, "code", None) == 409:
                 sys.exit()
-            time.sleep(1)
+            time.sleep(0.1 if time.monotonic() < began + 3 else 1)
     return path
 
 trust = None
