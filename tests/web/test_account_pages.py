@@ -5,15 +5,9 @@ import os
 import pytest
 from playwright.sync_api import expect
 
-from tests.web.browser import Visitor, chromium
+from tests.web.browser import Visitor
 
 PASSWORD = "a long enough phrase"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture
