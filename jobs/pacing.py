@@ -11,6 +11,8 @@ from jobs.models import EndReason, Node, Phase
 _fleet = (float("-inf"), 0)
 _slowdown = 1
 CALM_AFTER = timedelta(seconds=30)
+QUICKEST_HEARTBEAT = 3
+GOLDEN = (5**0.5 - 1) / 2  # the fractions of its multiples lie evenly, however many there are
 
 
 def fleet_size() -> int:
@@ -29,7 +31,13 @@ def _crowd() -> int:
 
 
 def heartbeat_seconds() -> float:
-    return min(120, max(3, _crowd() / 40))
+    return min(120, max(QUICKEST_HEARTBEAT, _crowd() / 40))
+
+
+def until_heartbeat(node_id: int) -> float:
+    """Each node has its own place in the cycle, so a fleet that connects together, as after a restart, spreads out."""
+    cycle = heartbeat_seconds()
+    return max(QUICKEST_HEARTBEAT, (node_id * GOLDEN * cycle - time.time()) % cycle)
 
 
 def log_seconds() -> float:

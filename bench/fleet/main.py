@@ -16,12 +16,14 @@ from skyfare.connection import API
 from skyfare.errors import BadInput, SkyfareError
 
 PATIENCE = 900
+JOINING_AT_ONCE = 6
 TEXT = """{nodes:,} nodes in {runs:,} runs were held for {seconds} s. {wrongly_lost} runs were wrongly lost, \
 and the router chose to move {moved_by_choice}.
 {reclaimed} nodes were reclaimed at once. After {recovery_seconds:.0f} s, {recovered} were running again, \
 {restored} of them from the save that they made on notice. {doubled} were doubled.
 Each took {calls_per_replaced_node:.1f} calls. The server, its database and its queue used {fleet_cpu_percent}% \
-of a core to hold the fleet, and {recovery_cpu_seconds:.0f} s of CPU in all during the recovery.
+of a core to hold the fleet, and {idle_cpu_percent}% before the nodes called. Both include the status calls.
+During the recovery they used {recovery_cpu_seconds:.0f} s of CPU in all, and the nodes {nodes_cpu_seconds:.0f} s.
 They made {requests:,} requests, with {log_lines:,} log lines and {checkpoints:,} checkpoints. Errors: {errors}.
 With the fleet, a status call's P99 was {status_p99_vs_idle:.1f} times what it was before the nodes called."""
 
@@ -53,11 +55,12 @@ def _measure(
 ) -> dict[str, Any]:
     from django.db import connection, transaction
 
-    from jobs.models import Attempt, Checkpoint, EndReason, Run, State
+    from jobs.models import Attempt, Checkpoint, EndReason, Execution, Run, State
     from jobs.pacing import accrual_seconds, heartbeat_seconds, log_seconds, progress_seconds
 
     with transaction.atomic():  # the server is up, and would act on a run that had no attempt yet
         seeded = seeding.running(sizes, timedelta(seconds=accrual_seconds(args.nodes)))
+        Execution.objects.update(progress={"step": 0})  # a job that has reported its step is considered for moves
     names = dict(Attempt.objects.values_list("key", "run__name"))
     connection.cursor().execute("ANALYZE")  # as a database that had grown to this size would have done
     taken: list[samples.Sample] = []
@@ -71,26 +74,31 @@ def _measure(
         return time.monotonic() - began
 
     async def join() -> None:
-        """Spread over one heartbeat, as nodes that were launched at different times are."""
-        began, joined = time.monotonic(), 0
+        """As fast as the server takes them with no queue."""
+        joined = 0
         for key, token, size in seeded:
             cloud.launch(key, token, size, names[key])
             joined += size
-            await asyncio.sleep(began + pace * joined / args.nodes - time.monotonic())
+            while joined - cloud.counts["began"] >= JOINING_AT_ONCE:
+                await asyncio.sleep(0.002)
 
     def states() -> set[str]:
         return set(Run.objects.values_list("state", flat=True).distinct())
 
-    with usage.Sampler(server.processes, every=1) as sampler, throttle.children_held_to(args.cpu_percent / 100):
+    with usage.Sampler(server.processes, every=2) as sampler, ExitStack() as throttled:
         watch("warming up", lambda: len(taken) >= 5)
-        watch("idle", lambda: False, min(30, args.seconds))
+        with throttle.children_held_to(args.cpu_percent / 100):
+            began = usage.cpu_of_children()
+            idle_for = watch("idle", lambda: False, min(30, args.seconds))
+            idling = (usage.cpu_of_children() - began) / idle_for
         pace = heartbeat_seconds()
         cloud.paces = {"log": log_seconds(), "report": progress_seconds(), "activity": progress_seconds()}
         joining = runner.get_loop().create_task(join())
-        watch("joining", lambda: joining.done() and len(cloud.working) >= args.nodes)
+        watch("joining", lambda: joining.done() and cloud.counts["began"] >= args.nodes)
+        throttled.enter_context(throttle.children_held_to(args.cpu_percent / 100))
         began = usage.cpu_of_children()
         held_for = watch("fleet", lambda: False, args.seconds)
-        before = usage.cpu_of_children()
+        before, own_before = usage.cpu_of_children(), time.process_time()
         holding = (before - began) / held_for
         reclaimed, wanted = dict[str, int](), args.reclaim or max(1, args.nodes // 10)
         for key, size in Attempt.objects.order_by("offer", "pk").values_list("key", "num_nodes"):  # zone by zone
@@ -105,6 +113,7 @@ def _measure(
 
         recovery = watch("reclaim", lambda: len(successors()) == len(places) and states() == {State.RUNNING})
         recovering, recovered = usage.cpu_of_children() - before, successors()
+        own = time.process_time() - own_before
         watch("after", lambda: not reclaimed.keys() & cloud.groups.keys())
     kinds = samples.summary(each for each in taken if each.kind in ("idle", "fleet", "reclaim"))
     lost = Attempt.objects.exclude(end_reason__in=["", EndReason.RECLAIMED, EndReason.MOVED, EndReason.PROBED])
@@ -124,6 +133,8 @@ def _measure(
         "calls_per_replaced_node": round(cloud.moving.total() / len(places), 1),
         "calls_to_replace": dict(cloud.moving.most_common()),
         "recovery_cpu_seconds": round(recovering, 1),
+        "nodes_cpu_seconds": round(own, 1),
+        "idle_cpu_percent": round(100 * idling),
         "fleet_cpu_percent": round(100 * holding),
         "recovery_seconds": round(recovery, 1),
         "doubled": cloud.counts["doubled"] + max(0, surplus),

@@ -154,6 +154,7 @@ class Node:
         self.cloud.counts["doubled"] += (self.run, self.rank) in self.cloud.working
         self.cloud.working[self.run, self.rank] = self
         await self._stock_slots()
+        self.cloud.counts["began"] += 1
         self._moving = False
         async with asyncio.TaskGroup() as both:
             both.create_task(self._keep_server_told())

@@ -12,6 +12,13 @@ from skyfare.transport import Reply, error_of
 KEEP_SECONDS = 4  # as skyfare.transport does
 
 
+class _Stream(asyncio.StreamReaderProtocol):
+    def eof_received(self) -> bool:
+        """Closes our end too, or a large fleet's idle connections would use up the files that a process may open."""
+        super().eof_received()
+        return False
+
+
 class Client:
     """One connection, for one request at a time. It obeys Retry-After, and raises what the real client raises."""
 
@@ -44,7 +51,11 @@ class Client:
             self.close()
             secure = self.address.scheme == "https"
             port = self.address.port or (443 if secure else 80)
-            self._kept = await asyncio.open_connection(self.address.hostname, port, ssl=secure)
+            loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+            connected = await loop.create_connection(
+                lambda: _Stream(reader), self.address.hostname or "", port, ssl=secure
+            )
+            self._kept = reader, asyncio.StreamWriter(*connected, reader, loop)
         reader, writer = self._kept
         head = f"{method} {path} HTTP/1.1\r\nHost: {self.address.netloc}\r\nAuthorization: Bearer {self.token}\r\n"
         writer.write(f"{head}Content-Type: application/json\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data)
