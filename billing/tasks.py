@@ -12,12 +12,18 @@ from billing.budgets import alerts, enforcement
 from billing.models import Alert, BillingSettings, Import
 from billing.outside import sums
 from billing.statements import mail
+from jobs.pacing import is_behind
 
 fetch_bills = shared_task(fetching.fetch, name="billing.tasks.fetch_bills", queue="long")
 deliver_alerts = shared_task(alerts.deliver, name="billing.tasks.deliver_alerts", queue="long")
 respread = shared_task(ledger.respread, name="billing.tasks.respread", queue="long")
-sum_stale_days = shared_task(rollup.refresh, name="billing.tasks.sum_stale_days", queue="long", every=30)
 mail_statements = shared_task(mail.send_due, name="billing.tasks.mail_statements", queue="long", every=600)
+
+
+@shared_task(queue="long", every=30)
+def sum_stale_days() -> None:
+    if not is_behind():  # reports and budgets read a stale day from its accruals, so they lose nothing meanwhile
+        rollup.refresh()
 
 
 @shared_task(queue="long", every=30)

@@ -112,7 +112,9 @@ class Attempt(Leased):
             models.UniqueConstraint("run", "number", name="one_attempt_per_number"),
             models.UniqueConstraint("run", condition=models.Q(phase="live"), name="one_live_attempt"),
         ]
-        indexes = [models.Index(fields=["offer"], condition=models.Q(ended_at=None), name="open_attempts")]
+        indexes = [
+            models.Index(fields=["offer", "created_at"], condition=models.Q(ended_at=None), name="open_attempts")
+        ]
 
     def __str__(self) -> str:
         return self.key

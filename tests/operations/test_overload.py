@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import Counter
 from contextlib import closing
 from datetime import timedelta
 
@@ -14,6 +15,7 @@ from bench.kit import services
 from jobs import heartbeats, pacing, pulses
 from jobs.locks import locked
 from jobs.models import Attempt, EndReason, Node, Phase
+from jobs.reconciler.machines.calls import call_cloud
 from jobs.reconciler.step import reconcile
 from jobs.runs.ending import release, relocate
 from operations import lanes, long_polls
@@ -148,14 +150,36 @@ def test_a_job_is_moved_to_a_cheaper_offer_only_once_the_server_has_caught_up(wo
     assert world.path(run) == [("aws", "moved"), ("aws", "")]
 
 
+@pytest.mark.parametrize("limits", [{}, {"max_cost": 1000}])
+def test_machines_that_come_while_the_job_saves_cost_a_step_only_under_a_limit(world, limits):  # noqa: F811
+    run = world.submit(limits=limits)
+    world.settle()
+    with locked(run.pk) as run:
+        relocate(run, run.attempts.get(), EndReason.RECLAIMED, "Reclaimed.", 120)
+    reconcile(run.pk)
+    call_cloud(run.attempts.get(phase=Phase.LIVE).pk)
+    run.refresh_from_db()
+    assert len(world.path(run)) == 2
+    assert (run.due_at == timezone.now()) == bool(limits)
+
+
+def test_nodes_that_connect_together_spread_their_heartbeats_and_keep_their_pace(world, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(pacing, "heartbeat_seconds", lambda: 100)
+    first = {node: pacing.until_heartbeat(node) for node in range(1000)}
+    in_each_tenth = Counter(seconds // 10 for seconds in first.values())
+    assert sorted(in_each_tenth) == [*range(10)] and max(in_each_tenth.values()) < 105
+    node = max(first, key=first.get)
+    world.clock.shift(first[node] + 0.5)
+    assert pacing.until_heartbeat(node) == pytest.approx(99.5, abs=0.01)
+
+
 def test_a_large_fleets_heartbeats_are_one_read_each_and_one_write_together(
     world,  # noqa: F811
     client,
     monkeypatch,
     django_assert_num_queries,
 ):
-    for module in ("jobs.heartbeats", "jobs.nodes.agent.orders"):
-        monkeypatch.setattr(f"{module}.heartbeat_seconds", lambda: 100)
+    monkeypatch.setattr(heartbeats, "heartbeat_seconds", lambda: 100)
     runs = [world.submit() for _ in range(3)]
     world.settle()
     for run in runs:

@@ -126,6 +126,7 @@ def _end(call: CloudCall) -> None:
             attempt_ended.send(Attempt, attempt=attempt)
         else:
             attempt.launch = LaunchState.NOTHING
-        pulses.bump(pulses.of_run(run.pk))
+        # A job that already has its next machines waits for nothing of these.
         if not (attempt.end_reason == EndReason.RECLAIMED and run.kind == Kind.JOB and run.state in UNDER_WAY):
-            wake(run)  # a job that already has its next machines waits for nothing of these
+            pulses.bump(pulses.of_run(run.pk))
+            wake(run)

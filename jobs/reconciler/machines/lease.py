@@ -11,7 +11,7 @@ from django.utils import timezone
 from core import sql
 from jobs.extensions import attempt_started
 from jobs.locks import locked
-from jobs.models import Attempt, Phase, Resource, Run
+from jobs.models import Attempt, Kind, Phase, Resource, Run, State
 from jobs.reconciler.machines import tunnels
 from jobs.runs.accrual import note_states
 from jobs.scheduling import wake
@@ -64,6 +64,13 @@ def record_machines(run: Run, attempt: Attempt, machines: Sequence[Machine], sin
         sql.save(attempt, *COLUMNS)
         observe(attempt.offer, up=True)
         attempt_started.send(Attempt, attempt=attempt)
-        wake(run)
+        if not _waits_for_a_save(run, attempt):
+            wake(run)
     if attempt.started_at:
         note_states(attempt, machines, since)
+
+
+def _waits_for_a_save(run: Run, attempt: Attempt) -> bool:
+    """Then it takes its next step once its old machines are done, unless the new ones bring a limit nearer."""
+    replaces = run.kind == Kind.JOB and run.state == State.MIGRATING and attempt.phase == Phase.LIVE
+    return replaces and not (run.sweep_id or any(dict(run.task.limits).values()))
