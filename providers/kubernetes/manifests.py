@@ -64,7 +64,7 @@ def from_settings(given: Mapping[str, Any]) -> Json:
         "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()],
         "containers": [{"volumeMounts": mounts}],
     }
-    return dict(merged({"spec": spec}, settings.pod_config(given.get("pod_config", ""))))
+    return dict(merged({"spec": spec}, settings.part_of_a_pod(given.get("pod_config", ""))))
 
 
 def usual_requests(gpus: int, cpus: float, memory_gb: float) -> dict[str, float]:

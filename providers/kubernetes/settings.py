@@ -88,7 +88,7 @@ def _mount_path(path: str) -> str:
     return path
 
 
-def pod_config(text: str) -> dict[str, Any]:
+def part_of_a_pod(text: str) -> dict[str, Any]:
     try:
         pod = yaml.safe_load(text) or {}
     except yaml.YAMLError:
@@ -150,7 +150,7 @@ class KubernetesSettings(Settings):
     notice_seconds: int | None = Field(
         None, ge=10, le=3600, description="The pods' grace period, in which an evicted job saves. Empty means 120."
     )
-    pod_config: Annotated[str, AS_YAML, parsed_by(pod_config)] | None = Field(
+    pod_config: Annotated[str, AS_YAML, parsed_by(part_of_a_pod)] | None = Field(
         None, description="YAML that is laid over every pod, from `metadata` or `spec` down.", json_schema_extra=LONG
     )
 

@@ -45,6 +45,7 @@ def clouds(parser: ArgumentParser) -> None:
     policy.add_argument(
         "--subscription", default="SUBSCRIPTION_ID", help="the subscription to write it for, if it names one"
     )
+    policy.add_argument("--namespace", help="the namespace to write it for, if it names one")
 
 
 def check(parser: ArgumentParser) -> None:
@@ -274,6 +275,11 @@ def _list(args: Namespace) -> None:
 
 
 def _policy(args: Namespace) -> None:
-    text = json.dumps(connection.get(f"cloud-policies/{args.cloud}/"), indent=2)
+    policy = connection.get(f"cloud-policies/{args.cloud}/")
+    if args.namespace:
+        if not (move := getattr(credentials.reader(args.cloud), "in_namespace", None)):
+            raise BadInput(f"--namespace does not apply to {CLOUD_NAMES[args.cloud]}. Leave it out.")
+        policy = move(policy, args.namespace)
+    text = json.dumps(policy, indent=2)
     text = text.replace("SUBSCRIPTION_ID", json.dumps(args.subscription)[1:-1])
     output.show(json.loads(text), text)

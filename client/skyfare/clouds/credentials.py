@@ -25,7 +25,9 @@ class Reader(Protocol):
     - `gather(flags, text, name)`: a `Gathered`, in place of `sources`. Only the CLI calls it, so it may read files and
       run programs. It gets the flags that were given, by field, the text of --file or --paste if any, and --name
     - `OWNED`: true if the machines are the user's own, so that nothing is bought
+    - `YAML`: true if what is pasted is YAML, in which a brace does not mean JSON
     - `HOST`: what the identity of the server's host is called, if `check` takes the field `host_identity`
+    - `in_namespace(policy, name)`: its policy for another namespace
     - `kind(fields)`: a `Kind`, unless its credentials are always a key that lasts
     - `is_temporary(fields)`: whether they are certain to expire within days
     """
@@ -72,7 +74,8 @@ def find(
 
 def parse(cloud: str, given: str | Mapping[str, Any], **overrides: str | None) -> dict[str, Any]:
     """Credentials in the form that the server stores, from pasted text or from fields."""
-    if isinstance(given, str) and "{" in given and not json_object(given):
+    is_yaml = getattr(reader(cloud), "YAML", False)
+    if isinstance(given, str) and "{" in given and not (is_yaml or json_object(given)):
         raise Unusable("That JSON is cut off or damaged. Copy all of it again.")
     fields = reader(cloud).from_text(given.lstrip("\ufeff").strip()) if isinstance(given, str) else dict(given)
     fields |= {name: value for name, value in overrides.items() if value}

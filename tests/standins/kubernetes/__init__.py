@@ -13,7 +13,7 @@ from werkzeug.serving import make_server
 
 from providers.base import Connection
 from providers.descriptors import read_policy
-from skyfare.clouds.kubernetes.policy import in_namespace
+from skyfare.clouds.kubernetes.credentials import in_namespace
 from tests.services import eventually
 from tests.standins.cloud import Quiet
 from tests.standins.kubernetes import control_plane

@@ -38,9 +38,9 @@ class Kubelet:
             container.process.wait()
         self.server.shutdown()
 
-    def end(self, name, reason, code=137, **status):
+    def end(self, name, reason, code=137, status=None):
         """As the kernel or the kubelet itself would."""
-        self._ending[name] = {"exitCode": code, "reason": reason}, status
+        self._ending[name] = {"exitCode": code, "reason": reason}, status or {}
         if name in self.containers:
             self.containers[name].signal()
         else:

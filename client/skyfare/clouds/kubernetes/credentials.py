@@ -13,8 +13,10 @@ from urllib.parse import urlsplit
 
 from skyfare.clouds.kubernetes import kubeconfig
 from skyfare.clouds.reading import RENEWED, UNKNOWN, Flag, Gathered, Kind, Unusable, asks_for_host, text_of, word
+from skyfare.errors import BadInput
 
 OWNED = True
+YAML = True
 PASTE = "a kubeconfig: the output of `kubectl config view --minify --flatten --raw`"
 HOST = "the service account of the server's own pod"
 FLAGS = {
@@ -34,6 +36,7 @@ CERTIFICATES = ("certificate-authority-data", "client-certificate-data", "client
 USERS = ("token", "tokenFile", "exec", "client-certificate-data", "client-key-data")
 UNSUPPORTED = ("auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra")
 NAMESPACE = "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+NO_NAMESPACE = "{} is not a namespace. Its name has lower-case letters, digits and dashes."
 
 
 def sources(environ: Mapping[str, str], home: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -91,7 +94,7 @@ def _place(fields: Mapping[str, Any], context: str, namespace: str) -> dict[str,
     if not isinstance(context, str) or not context.isprintable():
         raise Unusable("The context's name holds an unusual character. Rename it with `kubectl config rename-context`.")
     if namespace and not re.fullmatch(NAMESPACE, namespace):
-        raise Unusable(f"{namespace} is not a namespace. Its name has lower-case letters, digits and dashes.")
+        raise Unusable(NO_NAMESPACE.format(namespace))
     return {"context": context.strip().strip("/")} | ({"namespace": namespace} if namespace else {})
 
 
@@ -177,3 +180,16 @@ def kind(fields: Mapping[str, Any]) -> Kind:
     if "token" in fields:
         return Kind("token", "never" if _claims(fields["token"]) else UNKNOWN)
     return Kind("token file" if "tokenFile" in fields else "client certificate", UNKNOWN)
+
+
+def in_namespace(policy: dict[str, Any], namespace: str) -> dict[str, Any]:
+    """The cluster-wide role is named after it, so that a second namespace's policy leaves the first's as it is."""
+    if not re.fullmatch(NAMESPACE, namespace):
+        raise BadInput(NO_NAMESPACE.format(namespace))
+    moved = json.loads(json.dumps(policy).replace('"namespace": "skyfare"', f'"namespace": "{namespace}"'))
+    for item in moved["items"]:
+        if item["kind"] == "Namespace":
+            item["metadata"]["name"] = namespace
+        elif item["kind"].startswith("Cluster") and namespace != "skyfare":
+            item["metadata"]["name"] = item.get("roleRef", {})["name"] = f"skyfare-{namespace}"
+    return dict(moved)
