@@ -7,6 +7,7 @@ BRIEF = {"max_duration": "10m"}  # with a cloud connected, these buy real machin
 TASK = {"name": "example", "resources": {"accelerators": "A100:8"}, "run": "echo hello", "limits": BRIEF}
 RUN = {"task": TASK, "cloud": "cheapest"}
 PIPELINE = {"name": "example", "stages": [RUN, RUN]}
+SWEEP = {**RUN, "task": {**TASK, "envs": {"LR": "0.1"}}, "experiment": "example", "grid": {"LR": ["0.1", "1e-3"]}}
 SERVER = {
     "resources": {"accelerators": "A100:8", "ports": ["8080"]},
     "run": "python3 -m http.server --bind 127.0.0.1 $SKYFARE_PORT",
@@ -24,6 +25,9 @@ BODIES: dict[str, Any] = {
     "uploads/": {"trees": [{"destination": "~/sky_workdir", "files": [FILE]}]},
     "pipelines/quotes/": PIPELINE,
     "pipelines/": PIPELINE,
+    "sweeps/quotes/": SWEEP,
+    "sweeps/": SWEEP,
+    "experiments/{name}/retry/": {"max_parallel": 1},
     "clusters/": {**RUN, "name": "example"},
     "clusters/{name}/jobs/": {"task": {"run": "echo again"}},
     "clusters/{name}/jobs/cancel/": {"all": True},

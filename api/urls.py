@@ -4,7 +4,7 @@ from rest_framework.routers import SimpleRouter
 from api import clouds, health, hosts, notifications, offers, sandbox, store
 from api.accounts import credentials, people
 from api.billing import bills, budgets, costs, outside, owned, savings, statements
-from api.jobs import clusters, experiments, files, metrics, policies, quotes, runs, services
+from api.jobs import clusters, experiments, files, metrics, policies, quotes, runs, services, sweeps
 from api.schema_view import SchemaView
 from jobs.clusters import actions
 
@@ -24,9 +24,12 @@ version_1 = [
     path("quotes/", quotes.create_quote),
     path("pipelines/quotes/", clusters.quote_pipeline),
     path("pipelines/", clusters.submit_pipeline),
+    path("sweeps/quotes/", sweeps.quote_sweep),
+    path("sweeps/", sweeps.submit_sweep),
     path("policies/", policies.policies),
     path("uploads/", runs.create_upload),
     path("uploads/limits/", files.upload_limits),
+    path("runs/<str:name>/continue/", sweeps.continue_run),
     path("runs/<str:name>/task/", files.run_task),
     path("runs/<str:name>/metrics/", metrics.run_metrics),
     path("runs/<str:name>/results/", files.run_results),
@@ -36,6 +39,7 @@ version_1 = [
     path("runs/<str:name>/labels/", costs.relabel_run),
     path("experiments/", experiments.experiment_list),
     path("experiments/<path:name>/progress/", experiments.experiment_progress),
+    path("experiments/<path:name>/retry/", sweeps.retry_failed),
     path("experiments/<path:name>/cancel/", experiments.cancel),
     path("experiments/<path:name>/", experiments.experiment),
     path("clusters/", clusters.launch),

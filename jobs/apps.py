@@ -9,6 +9,7 @@ class JobsConfig(AppConfig):
         from jobs import extensions, scheduling
         from jobs.clouds import trial
         from jobs.clusters import autostop, commands, monitor, power
+        from jobs.experiments import turns
         from jobs.models import Kind
         from jobs.models.policies import seed_policies
         from jobs.runs import activity, migration_costs, outlook
@@ -29,5 +30,7 @@ class JobsConfig(AppConfig):
         extensions.attempt_ended.connect(refusals.on_machines_gone)
         extensions.attempt_ended.connect(pools.on_machines_gone)
         extensions.attempt_started.connect(bursting.on_attempt_started)
+        extensions.run_changed.connect(turns.on_run_changed)
+        extensions.attempt_ended.connect(turns.on_machines_gone)
         polling.polled.connect(scheduling.wake_waiting)
         polling.wanted_sources.append(scheduling.wanted_offers)

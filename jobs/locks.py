@@ -3,9 +3,9 @@
 On PostgreSQL, updating or deleting a row locks it too, until the transaction ends. Two transactions that take the same
 rows in opposite orders deadlock, so each takes what it needs in this order:
 
-1. one of: a service, the billing settings, a cloud account and then its offers, or a user (for their uploads)
+1. one of: a service, a sweep, the billing settings, a cloud account and then its offers, or a user (for their uploads)
 2. runs. A pipeline's stage comes before the next stage, and a run before the run that it resumes. Several replicas of
-   a service are taken only under the service's lock
+   a service, or runs of a sweep, are taken only under its lock
 3. cost records, by id, which within a run is the order of the attempts' numbers. Each guards its daily accruals
 4. an offer's evidence
 5. teams, by id
@@ -27,7 +27,7 @@ from contextlib import contextmanager
 from django.db import transaction
 
 from core import sql
-from jobs.models import Run
+from jobs.models import Run, Sweep
 
 
 @contextmanager
@@ -35,3 +35,10 @@ def locked(run_id: int) -> Iterator[Run]:
     """A transaction in which nothing else changes the run, its attempts or its commands. Call no cloud inside it."""
     with transaction.atomic():
         yield sql.get(Run, run_id, lock=True)
+
+
+@contextmanager
+def locked_sweep(sweep_id: int | None) -> Iterator[Sweep | None]:
+    """A transaction in which no other gives one of the sweep's runs a turn, stops it early or retries it."""
+    with transaction.atomic():
+        yield Sweep.objects.select_for_update(no_key=True).get(pk=sweep_id) if sweep_id else None

@@ -5,6 +5,7 @@ from celery import shared_task
 
 from jobs import scheduling
 from jobs.clouds import checks, teams
+from jobs.experiments import turns
 from jobs.models import Service
 from jobs.reconciler import migration, step, waiting
 from jobs.reconciler.machines import calls, firewalls, sweeper
@@ -34,6 +35,8 @@ choose_checkpoint_store = _task("choose_checkpoint_store", locations.choose_stor
 check_account = _task("check_account", checks.perform, queue="long")
 adjust_service = _task("adjust_service", replicas.adjust, queue="long")
 send_due = _task("send_due", scheduling.send_due, queue="short", every=1)
+drive_sweep = _task("drive_sweep", turns.drive, queue="short")
+drive_sweeps = _task("drive_sweeps", turns.drive_all, queue="short", every=2)
 record_uptime = _task("record_uptime", migration.record_uptime, queue="short", every=60)
 archive_logs = _task("archive_logs", logs.archive, queue="long", every=30)
 sweep_checkpoints = _task("sweep_checkpoints", pruning.sweep, queue="long", every=20)

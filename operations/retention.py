@@ -47,6 +47,9 @@ def _logs(before: datetime) -> None:
 
 def _checkpoints(before: datetime) -> None:
     old = Checkpoint.objects.filter(pruned=False, run__ended_at__lt=before)
+    # Whether to continue a run that was stopped early is decided once its sweep has ended.
+    lately = Run.objects.filter(Q(ended_at=None) | Q(ended_at__gte=before), sweep=OuterRef("run__sweep"))
+    old = old.exclude(Exists(lately), run__stopped_at_step__isnull=False)
     for run_id in set(old.values_list("run", flat=True)):
         if Run.objects.filter(pk=run_id, ended_at__lt=before).exists():
             try:

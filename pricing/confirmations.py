@@ -1,6 +1,7 @@
 """What someone agreed to when they confirmed a quote, as one short text that comes back with the launch."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -16,6 +17,22 @@ WRITTEN = re.compile(r"(?P<machines>.{1,100}) at (?P<price>\d{1,12}(?:\.\d{1,6})
 def of(offer: dict[str, Any] | None) -> str:
     """`offer` is a quote's selected candidate."""
     return f"{_machines(offer)} at {offer['price_per_hour']}" if offer else NO_OFFER
+
+
+def of_several(runs: int, offers: Sequence[dict[str, Any] | None]) -> str:
+    """For a sweep, which has an offer for each group of its runs."""
+    each = [of(offer) for offer in offers]
+    return f"{runs} runs: {'; '.join(each if len(set(each)) > 1 else each[:1])}"
+
+
+def parts(confirmation: str, runs: int, groups: int) -> list[str]:
+    """That of each group of a sweep, once the number of its runs is as was agreed."""
+    agreed = re.fullmatch(r"(\d{1,9}) runs: (.+)", confirmation)
+    each = agreed[2].split("; ") if agreed else []
+    if agreed and int(agreed[1]) == runs and len(each) in (1, groups):
+        return each * (groups // len(each))
+    change = f"The quote that was shown was not for these {runs:,} runs."
+    raise Refused(f"Nothing was bought. {change} Look at the new quote, and launch again.", code="quote_changed")
 
 
 def require_kept(confirmation: str, offer: dict[str, Any] | None) -> None:

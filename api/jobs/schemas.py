@@ -37,7 +37,7 @@ class NewRun(serializers.Serializer):
 
     def submission(self, idempotency_key: str | None = None) -> Submission:
         self.is_valid(raise_exception=True)
-        asked: dict[str, Any] = dict(self.validated_data)
+        asked = {name: value for name, value in self.validated_data.items() if name in NewRun._declared_fields}
         written = asked.pop("task")
         task = TaskFile.parse(written).only_task() if isinstance(written, str) else Task.from_document(written)
         return Submission(task, **asked, idempotency_key=idempotency_key)

@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from skyfare.api import Run, cancel_runs, get, launch, offers, pipeline, quote, runs, sweep  # noqa: F401
+    from skyfare.api import Run, cancel_runs, get, launch, offers, pipeline, quote, runs  # noqa: F401
     from skyfare.checks import check_cloud, check_report, launch_check  # noqa: F401
     from skyfare.errors import SkyfareError  # noqa: F401
     from skyfare.experiments import cancel_experiment, experiment, list_experiments, wait_experiment  # noqa: F401
@@ -30,9 +30,11 @@ if TYPE_CHECKING:
         savings,
         set_budget,
     )
+    from skyfare.sweeps import quote_sweep, retry_experiment, sweep  # noqa: F401
 
 _MODULES = {
-    **dict.fromkeys(("Run", "cancel_runs", "get", "launch", "offers", "pipeline", "quote", "runs", "sweep"), "api"),
+    **dict.fromkeys(("Run", "cancel_runs", "get", "launch", "offers", "pipeline", "quote", "runs"), "api"),
+    **dict.fromkeys(("sweep", "quote_sweep", "retry_experiment"), "sweeps"),
     **dict.fromkeys(("Resources", "Task"), "spec"),
     **dict.fromkeys(
         ("costs", "import_bills", "list_bills", "list_budgets", "relabel", "savings", "set_budget"), "spend"

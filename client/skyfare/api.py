@@ -141,6 +141,11 @@ class Run:
         self.json = connection.post(f"{self._path}retry/", given)
         return self
 
+    def resume(self) -> Run:
+        """Continue a run that its sweep stopped early. It is not stopped again."""
+        self.json = connection.post(f"{self._path}continue/")
+        return self
+
     def download(
         self, folder: str | os.PathLike[str] | None = None, *, say: Callable[[str], None] = print
     ) -> dict[str, Any]:
@@ -238,16 +243,6 @@ def pipeline(
     return Run(connection.post("pipelines/", {"name": name, "stages": stages}, **_once()))
 
 
-def sweep(
-    task: Task, changes: Iterable[dict[str, Any]], *, experiment: str, cloud: str | None = None, sandbox: bool = False
-) -> list[Run]:
-    """One run for each set of changes, as `Task.overridden` takes them. All are checked before any is submitted."""
-    tasks = [task.overridden(**{**change, "experiment": experiment}) for change in changes]
-    for each in tasks:
-        quote(each, cloud=cloud, sandbox=sandbox)
-    return [Run(connection.post("runs/", with_files(asked(each, cloud, sandbox), each), **_once())) for each in tasks]
-
-
 def asked(
     task: Task,
     cloud: str | None = None,
@@ -305,7 +300,8 @@ def listed(limit: int | None, **filters: str | list[str] | None) -> list[Run]:
 def cancel_runs(runs: Iterable[Run | str], on_progress: Callable[[int], None] | None = None) -> list[Run]:
     """Cancel many runs, given as `runs` lists them or by name. `on_progress` is told how many are done."""
     asked = {each.ref if isinstance(each, Run) else str(each): each for each in runs}
-    waiting = {name: 0 for name, each in asked.items() if isinstance(each, Run) and each.json["state"] == "waiting"}
+    states = {name: each.json["state"] for name, each in asked.items() if isinstance(each, Run)}
+    waiting = {name: 0 for name, state in states.items() if state in ("waiting", "queued")}
     done: dict[str, Run] = {}
     # Those that only wait go first, or they would be given the capacity that the others free. They are quick, too.
     for names, size in ((list(waiting), 500), ([name for name in asked if name not in waiting], 50)):

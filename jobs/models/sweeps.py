@@ -36,6 +36,12 @@ class Sweep(models.Model):
     def __str__(self) -> str:
         return self.experiment
 
+    @property
+    def why_held_back(self) -> str:
+        rules = [f"runs {self.max_parallel:,} at a time"] if self.max_parallel else []
+        rules += ["starts only as many as its cost limit has room for"] if self.max_cost else []
+        return f"Waiting for its turn in its sweep{', which ' * bool(rules)}{' and '.join(rules)}."
+
 
 class Standing(models.Model):
     """What halving knows of a run. The sweep's lock guards it."""

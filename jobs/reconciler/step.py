@@ -47,7 +47,7 @@ def reconcile(run_id: int) -> None:
             elif run.state in (State.STOPPING, State.STOPPED):
                 drivers[run.kind].watch_stopped(run, attempts)
             else:
-                asks = True
+                asks = not run.held_back  # its sweep wakes it: see jobs.experiments.turns
         elif attempts and attempts[-1].ended_at and not attempts[-1].started_at:  # so no signal told of its end
             queue.offer_room(run)
         run.due_at = _next_due(run, attempts, now, next_limit)

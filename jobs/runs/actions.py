@@ -7,12 +7,12 @@ from django.utils import timezone
 
 from accounts.access import require_member
 from accounts.models import User, audit
-from jobs.locks import locked
-from jobs.models import CommandState, Kind, Phase, Run, State
+from jobs.locks import locked, locked_sweep
+from jobs.models import CommandState, Kind, Phase, Run, Standing, State, Sweep
 from jobs.runs import limits, lookup
 from jobs.runs.ending import STOP_SECONDS, finish, release
 from jobs.runs.states import set_state
-from jobs.scheduling import wake
+from jobs.scheduling import send, wake
 from jobs.storage import uploads
 from providers.registry import require_sandbox
 from skyfare.display import money
@@ -39,12 +39,14 @@ def cancel_named(user: User, name: str) -> Run:
     return run
 
 
-def retry(user: User, run: Run, new_limits: dict[str, Any] | None = None) -> Run:
+def retry(user: User, run: Run, new_limits: dict[str, Any] | None = None, only_from: State | None = None) -> Run:
     """Go on from the last checkpoint, under the same name. `new_limits` replace those of the task."""
     require_member(user, run.team, "retry this run")
     if run.simulated:
         require_sandbox(user)
-    with locked(run.pk) as run:
+    with locked_sweep(run.sweep_id) as sweep, locked(run.pk) as run:
+        if only_from not in (None, run.state):
+            raise Refused(f"{run} is {run.state} now.")
         if run.kind != Kind.JOB:
             raise Refused(f"{run} is a {run.kind}, and only a job can be retried. Launch it again.")
         if not run.ended:
@@ -58,13 +60,16 @@ def retry(user: User, run: Run, new_limits: dict[str, Any] | None = None) -> Run
                 field="limits.max_cost",
             )
         uploads.require_kept(run)
-        run.exit_code = None
+        if sweep:
+            _rejoin(sweep, run)
+        how = "Retried" if run.stopped_at_step is None else "Continued"
+        run.exit_code = run.stopped_at_step = None
         # Limits count the attempts made since `queued_at`, and earlier ones may be from a host whose clock is ahead.
         earlier = [each.created_at + timedelta.resolution for each in run.attempts.all()]
         run.queued_at = run.seeking_since = max([timezone.now(), *earlier])
         run.save()
         run.commands.update(state=CommandState.PENDING, exit_code=None, ended_at=None, log_removed=False)
-        set_state(run, State.QUEUED, f"Retried by {user}{changes}.")
+        set_state(run, State.QUEUED, f"{how} by {user}{changes}.{f' {sweep.why_held_back}' if sweep else ''}")
         audit(user, "run.retry", run, **(new_limits or {}))
         for attempt in run.attempts.filter(phase=Phase.KEPT):
             release(run, attempt)
@@ -74,6 +79,22 @@ def retry(user: User, run: Run, new_limits: dict[str, Any] | None = None) -> Run
                 if follower.state == State.CANCELLED:
                     retry(user, follower)
     return run
+
+
+def _rejoin(sweep: Sweep, run: Run) -> None:
+    """At the end of its line, so that the sweep's limits hold for every try."""
+    if sweep.used_up:
+        raise Refused(
+            f"{run} is in a sweep that has reached its cost limit of {money(sweep.max_cost)}. Raise that with "
+            "`skyfare retry --experiment NAME --max-cost X`.",
+            code="over_limit",
+            field="max_cost",
+        )
+    if run.stopped_at_step is not None:
+        Standing.objects.update_or_create(run=run, defaults={"continued": True})
+    run.held_back, sweep.due_at = True, timezone.now()
+    sweep.save(update_fields=["due_at"])
+    send("drive_sweep", "short", sweep.pk)
 
 
 def _set_limits(run: Run, new: dict[str, Any]) -> str:

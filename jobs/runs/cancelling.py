@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from accounts.access import require_member
@@ -53,16 +53,16 @@ def refuse_replicas(runs: Iterable[Run]) -> None:
             )
 
 
-def _lock_plain_jobs(runs: Sequence[Run], state: State) -> list[Run]:
+def _lock_plain_jobs(runs: Sequence[Run], which: Q) -> list[Run]:
     """It skips a run that is locked: see jobs.locks."""
-    plain = Run.objects.filter(pk__in=[run.pk for run in runs], kind=Kind.JOB, pipeline="", state=state)
+    plain = Run.objects.filter(which, pk__in=[run.pk for run in runs], kind=Kind.JOB, pipeline="")
     return list(plain.select_for_update(no_key=True, skip_locked=True).defer("document").order_by("team", "pk"))
 
 
 @transaction.atomic
 def _cancel_waiting(user: User, runs: Sequence[Run]) -> set[int]:
     """The plain jobs that have no machines, in one transaction."""
-    held = _lock_plain_jobs(runs, State.WAITING)
+    held = _lock_plain_jobs(runs, Q(state=State.WAITING) | Q(state=State.QUEUED, sweep__isnull=False))
     with_machines = set(Attempt.objects.filter(run__in=held, ended_at=None).values_list("run", flat=True))
     if held := [run for run in held if run.pk not in with_machines]:
         end_together(held, State.CANCELLED, f"Cancelled by {user}.")
@@ -72,7 +72,7 @@ def _cancel_waiting(user: User, runs: Sequence[Run]) -> set[int]:
 @transaction.atomic
 def _cancel_running(user: User, runs: Sequence[Run]) -> set[int]:
     """As `actions.cancel`, for the plain jobs whose one attempt is at work with all its machines."""
-    held, reason, now = _lock_plain_jobs(runs, State.RUNNING), f"Cancelled by {user}.", timezone.now()
+    held, reason, now = _lock_plain_jobs(runs, Q(state=State.RUNNING)), f"Cancelled by {user}.", timezone.now()
     attempts = Attempt.objects.filter(run__in=held, ended_at=None)
     busy = Execution.objects.filter(node__attempt=OuterRef("pk"), stage=Stage.RUNNING)
     counts = Counter(attempts.values_list("run", flat=True))

@@ -9,7 +9,7 @@ from django.utils import timezone
 from core import sql
 from jobs import pulses
 from jobs.models import WANTED, Attempt, Command, CommandState, EndReason, Execution, Folder, Phase, Run, Stage, State
-from jobs.runs.states import set_state
+from jobs.runs.states import end_together, set_state
 from jobs.scheduling import wake, wake_cloud
 from pricing.evidence import observe
 from skyfare.spec import units
@@ -120,6 +120,13 @@ def finish(
     for attempt in run.attempts.filter(phase__in=WANTED):
         retire(run, attempt, JOBLESS.get(attempt.phase) or why or EndReason(state), reason, grace)
     wake(run)
+
+
+def end_unstarted(runs: Sequence[Run], state: State, reason: str) -> None:
+    """As `finish`, for many jobs that wait or are held back, and want no machines."""
+    if runs:
+        end_together(runs, state, reason)
+        Command.objects.filter(run__in=runs, ended_at=None).update(state=CommandState(state), ended_at=timezone.now())
 
 
 def success_reason(executions: Sequence[Execution]) -> str:

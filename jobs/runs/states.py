@@ -47,12 +47,13 @@ def set_state(run: Run, new: State, reason: str) -> None:
 
 
 def end_together(runs: Sequence[Run], new: State, reason: str) -> None:
-    """As `set_state`, for waiting runs that have no machines. Needs all their locks."""
-    if new not in ENDED or any(run.state != State.WAITING for run in runs):
+    """As `set_state`, for queued or waiting runs that have no machines. Needs all their locks."""
+    if new not in ENDED or any(run.state not in (State.QUEUED, State.WAITING) for run in runs):
         raise IllegalTransition(f"Only waiting runs go to {new} together")
     changes = {"state": new, "reason": reason, "ended_at": timezone.now(), "due_at": None}
     Run.objects.filter(pk__in=[run.pk for run in runs]).update(**changes)
     for run in runs:
+        old = run.state
         vars(run).update(changes)
-        note(run, reason, State.WAITING, new)
+        note(run, reason, old, new)
     waiting_runs_ended.send(Run, runs=runs)

@@ -4,9 +4,10 @@ A quote and a launch both `resolve` and `_route` the same submission, so they ch
 quote is held to it.
 """
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +17,7 @@ from django.utils import timezone
 from accounts.access import stored_team
 from accounts.models import User, audit
 from core.fields import seal
-from jobs.models import BucketMount, Command, Kind, Run, State, Upload
+from jobs.models import BucketMount, Command, Event, Kind, Run, State, Sweep, Upload
 from jobs.runs import intake
 from jobs.runs.resolution import Resolved, Submission, resolve, upload_of
 from jobs.runs.routing import bursting, choice, feasibility, placement
@@ -137,10 +138,8 @@ def store(plan: Plan, on_create: Callable[[Run], None] | None = None) -> Run:
         restoring.inherit(run)
     if on_create:
         on_create(run)
-    match = None if run.after else advice.chosen
-    choice.admit(run, match.hourly_cost if match else Decimal(0), owned=advice.buys_nothing)
-    resuming = f", to go on from {run.resumed_from}" if run.resumed_from else ""
-    run.events.create(new=run.state, reason=f"Submitted by {run.user}{resuming}.")
+    _admit(run, advice)
+    run.events.create(new=run.state, reason=_submitted(run))
     audit(run.user, "run.submit", run)
     if run.after:
         placement.keep(run, advice.quote)  # for the pipeline's quote: the stage is routed again when its turn comes
@@ -151,17 +150,62 @@ def store(plan: Plan, on_create: Callable[[Run], None] | None = None) -> Run:
     return run
 
 
-def add_command(run: Run, checked: Checked, **fields: Any) -> Command:
-    command = run.commands.create(
-        document=checked.task.without_secrets(),
-        secrets=seal(checked.task.secrets) if checked.task.secrets else "",
-        team_secrets=list(checked.resolved.team_secrets),
-        upload=checked.upload,
-        idempotency_key=checked.resolved.submission.idempotency_key,
-        **fields,
+def store_held_back(sweep: Sweep, planned: Sequence[tuple[Plan, Mapping[str, str | None]]]) -> list[Run]:
+    """As `store`, for a sweep's runs, each a plan with `envs` of its own. They are routed again when their turn comes.
+
+    It needs a transaction. The first run holds the submission's key.
+    """
+    now, plans = timezone.now(), {id(plan): plan for plan, _ in planned}
+    commands = {key: _command_fields(plan.checked) for key, plan in plans.items()}
+    Quote.objects.bulk_create(plan.advice.quote for plan in plans.values())
+    runs: list[Run] = []
+    for number, (plan, envs) in enumerate(planned, 1):
+        run = copy.copy(plan.run)
+        run.name = f"{plan.checked.task.name or 'train'}-{now:%Y%m%d}-s{sweep.pk}-{number}"
+        run.sweep, run.team, run.quote = sweep, sweep.team, plan.advice.quote
+        run.held_back, run.reason, run.seeking_since = True, sweep.why_held_back, None
+        run.created_at, run.queued_at = now, now + number * timedelta.resolution  # every queue goes by this
+        run.document = {**run.document, "envs": envs} if envs else run.document
+        run.idempotency_key = None if runs else run.idempotency_key
+        vars(run).pop("task", None)
+        runs.append(run)
+    try:
+        Run.objects.bulk_create(runs)
+    except IntegrityError:
+        raise Refused("This submission's key, or the name of one of its runs, is already in use.") from None
+    stored = Command.objects.bulk_create(
+        Command(run=run, document=run.document, **commands[id(plan)])
+        for run, (plan, _) in zip(runs, planned, strict=True)
     )
+    for command, (plan, _) in zip(stored, planned, strict=True):
+        sources.attach(command, [copy.copy(mount) for mount in plan.checked.mounts])
+        if command.run.resumed_from_id:
+            restoring.inherit(command.run)
+    _admit(runs[0], planned[0][0].advice)  # a budget holds each of the others when its turn comes
+    reason = f"{_submitted(runs[0])} {sweep.why_held_back}"
+    Event.objects.bulk_create(Event(run_id=run.pk, at=now, new=run.state, reason=reason) for run in runs)
+    return runs
+
+
+def _admit(run: Run, advice: Advice) -> None:
+    match = None if run.after else advice.chosen
+    choice.admit(run, match.hourly_cost if match else Decimal(0), owned=advice.buys_nothing)
+
+
+def _submitted(run: Run) -> str:
+    return f"Submitted by {run.user}{f', to go on from {run.resumed_from}' if run.resumed_from else ''}."
+
+
+def add_command(run: Run, checked: Checked, **fields: Any) -> Command:
+    key, document = checked.resolved.submission.idempotency_key, checked.task.without_secrets()
+    command = run.commands.create(document=document, idempotency_key=key, **_command_fields(checked), **fields)
     sources.attach(command, checked.mounts)
     return command
+
+
+def _command_fields(checked: Checked) -> dict[str, Any]:
+    secrets = seal(checked.task.secrets) if checked.task.secrets else ""
+    return {"secrets": secrets, "team_secrets": list(checked.resolved.team_secrets), "upload": checked.upload}
 
 
 def _save_under_a_name(run: Run, name: str | None) -> None:

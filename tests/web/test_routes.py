@@ -143,6 +143,10 @@ RULES = {
     "GET api/v1/experiments/<>/": TEAM_READS,
     "GET api/v1/experiments/<>/progress/": TEAM_READS,
     "POST api/v1/experiments/<>/cancel/": TEAM_ACTS,
+    "POST api/v1/experiments/<>/retry/": TEAM_ACTS,
+    "POST api/v1/runs/<>/continue/": TEAM_ACTS,
+    "POST api/v1/sweeps/": (IN_TEAM, {**TASK, "experiment": "swept", "changes": [{}]}),
+    "POST api/v1/sweeps/quotes/": (IN_TEAM, {**TASK, "experiment": "swept", "changes": [{}]}),
     # Clusters, pipelines and services
     "POST api/v1/clusters/": (IN_TEAM, {**TASK, "name": "new"}),
     "GET api/v1/clusters/<>/jobs/": TEAM_READS,

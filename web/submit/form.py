@@ -14,6 +14,7 @@ from django.utils.crypto import salted_hmac
 from accounts.access import own_teams
 from accounts.models import User
 from core.fields import unseal
+from jobs.experiments.sweeps import Asked
 from jobs.models import Command, FallbackPolicy
 from jobs.runs import lookup
 from jobs.runs.resolution import CHEAPEST, Submission
@@ -22,13 +23,15 @@ from providers.registry import account_names, any_cloud_connected
 from skyfare.errors import BadInput, SkyfareError
 from skyfare.spec import Task, review
 from skyfare.spec.resources import CLOUDS
+from skyfare.spec.sweeps import grouped
+from web.submit import sweeping
 from web.submit.boxes import BOXES, SECTIONS, task_of
 
 AS_BEFORE = "(as before)"  # stands for a secret's value in the earlier run, which no page shows
 TEXTS = ["workdir", *(box.name for box in BOXES)]
 
 
-class TaskForm(forms.Form):
+class TaskForm(sweeping.SweepBoxes):
     key = forms.CharField(widget=forms.HiddenInput, initial=token_hex, required=False, max_length=100)
     opened_with = forms.CharField(widget=forms.HiddenInput, required=False)  # as JSON, to tell what was typed since
     again = forms.CharField(widget=forms.HiddenInput, required=False)  # the run that it was filled from
@@ -78,7 +81,9 @@ class TaskForm(forms.Form):
 
     @property
     def parts(self) -> dict[str, list[forms.BoundField]]:
-        return {title: [self[box.name] for box in boxes] for title, boxes in SECTIONS.items()}
+        return {title: [self[box.name] for box in boxes] for title, boxes in SECTIONS.items()} | {
+            "Sweep": [self[name] for name in sweeping.NAMES]
+        }
 
     def folded(self) -> Iterator[tuple[str, list[forms.BoundField], bool]]:
         """The sections that start shut, unless they hold something."""
@@ -116,8 +121,16 @@ class TaskForm(forms.Form):
         asked, key = self.submission(), self.cleaned_data["key"]
         upload = self._upload_for(asked.task)
         sent = [key, str(upload), asked.resume_from, asked.cloud, asked.sandbox, asked.task.to_document()]
+        sent += [self.cleaned_data[name] for name in sweeping.NAMES]
         once = salted_hmac("submit", json.dumps(sent), algorithm="sha256").hexdigest() if key else None
         return replace(asked, upload=upload, idempotency_key=once, confirmation=self.cleaned_data["confirmation"])
+
+    def confirmed_sweep(self) -> Asked | None:
+        """None if the form is of one run. A setting may name other files than the task does."""
+        if asked := sweeping.sweep_of(self.confirmed(), self.cleaned_data):
+            for group in grouped(asked.base.task, asked.changes):
+                self._upload_for(group.task)
+        return asked
 
     def _upload_for(self, task: Task) -> UUID | None:
         """A browser sends the workdir alone. An earlier run's files serve only for the very paths that it named."""
@@ -137,6 +150,7 @@ class TaskForm(forms.Form):
         """Beside the box whose path is nearest to the error's."""
         path = {"cloud": "resources.cloud", "upload": "workdir"}.get(error.field or "", error.field or "")
         exact = [box.name for box in BOXES if box.path == path] + [path] * (path in ("workdir", "resume_from"))
+        exact = exact or list(filter(None, [sweeping.box_for(path)]))
         above = [box.name for box in BOXES if path.startswith((f"{box.path}.", f"{box.path}["))]
         below = [box.name for box in BOXES if path.count(".") and box.path.startswith(f"{path}.")]
         elsewhere = ["more"] * bool(path and self.data.get("more"))

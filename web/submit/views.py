@@ -9,14 +9,16 @@ from pydantic import ValidationError
 
 from accounts.access import signed_in
 from accounts.models import User
+from jobs.experiments import sweeps
+from jobs.experiments.lookup import url_of
 from jobs.runs import submission
 from jobs.runs.resolution import resolve
 from pricing import confirmations, offers
-from pricing.quotes import quote_json, selected
+from pricing.quotes import quote_json
 from providers.registry import any_cloud_connected
 from skyfare.display import best_of_each_gpu, machines
 from skyfare.errors import BadInput, SkyfareError
-from web.submit import filling, folders
+from web.submit import filling, folders, sweeping
 from web.submit.form import TaskForm
 from web.submit.task_text import as_command, as_yaml
 
@@ -34,11 +36,14 @@ def new_run(request: HttpRequest) -> HttpResponse:
     except BadInput as error:
         return _page(request, TaskForm(user, initial=posted), yaml_problem=error.message, pasted=posted.get("yaml", ""))
     if "fill" in posted:
-        kept = {name: posted.get(name) for name in ("resume_from", "sandbox")}
+        kept = {name: posted.get(name) for name in ("resume_from", "sandbox", *sweeping.NAMES)}
         return _page(request, TaskForm(user, initial={**(filled or {}), **kept}))
     form = TaskForm(user, filling.typed_over(filled, posted))
     if form.is_valid():
         try:
+            if swept := form.confirmed_sweep():
+                sweep = sweeps.submit(user, swept)
+                return redirect(url_of(sweep.experiment, sweep.team.name))
             return redirect(submission.submit(user, form.confirmed()))
         except SkyfareError as error:
             if error.code == "quote_changed":
@@ -75,10 +80,12 @@ def _quoted(user: User, form: TaskForm) -> dict[str, Any]:
             asked = form.submission()
             context = {"task": asked.task, "yaml": as_yaml(asked.task.without_secrets())}
             context["command"] = as_command(asked.task, asked.resume_from, asked.cloud, asked.sandbox)
-            quote = submission.quote(resolve(user, asked))
-            context |= {"quote": quote_json(quote), "best": _best_of_each_cloud(quote.candidates)}
-            context["gpus"] = best_of_each_gpu(context["quote"])
-            if chosen := selected(quote):
+            if swept := sweeping.sweep_of(asked, form.cleaned_data):
+                context["command"] = sweeping.as_command(context["command"], form.cleaned_data)
+            quote = sweeps.quote(user, swept) if swept else quote_json(submission.quote(resolve(user, asked)))
+            context |= {"quote": quote, "best": _best_of_each_cloud(quote["candidates"])}
+            context["gpus"] = best_of_each_gpu(quote)
+            if chosen := next((each for each in quote["candidates"] if each["selected"]), None):
                 context |= {"chosen": chosen, "machines": machines(chosen), "margin": f"{confirmations.MARGIN:.0%}"}
         except SkyfareError as error:
             form.show(error)

@@ -16,6 +16,7 @@ from skyfare.errors import BadInput, SkyfareError
 # status or None.
 COMMANDS = {
     "launch": ("launch:launch", "run a task on the cheapest suitable GPUs"),
+    "sweep": ("sweep:sweep", "run a task once for each of many settings"),
     "validate": ("launch:validate", "check a task file, with no server"),
     "status": ("runs:status", "list runs, or show one"),
     "why": ("quotes:why", "explain where a run was sent, or what it waits for"),
@@ -24,7 +25,8 @@ COMMANDS = {
     "metrics": ("metrics:metrics", "show a run's metrics"),
     "wait": ("runs:wait", "wait for a run or an experiment to end"),
     "cancel": ("runs:cancel", "cancel a run or an experiment"),
-    "retry": ("runs:retry", "resume an ended run from its checkpoint"),
+    "retry": ("retry:retry", "resume an ended run from its checkpoint, or an experiment's failed runs"),
+    "continue": ("retry:continue_run", "take on a run that its sweep stopped early"),
     "download": ("download:download", "fetch a run's last checkpoint and outputs"),
     "jobs": ("jobs:jobs", "launch, list, follow or cancel managed jobs and pipelines"),
     "exec": ("clusters:execute", "queue a job on a cluster made by `launch -c`"),
@@ -67,7 +69,7 @@ COMMANDS = {
     "bench": ("bench:bench", "run a benchmark"),
     "sandbox": ("sandbox:sandbox", "control the simulated clouds"),
 }
-INTERMIXED = ("launch", "exec", "logs", "cancel")
+INTERMIXED = ("launch", "sweep", "exec", "logs", "cancel")
 
 
 class Parser(argparse.ArgumentParser):

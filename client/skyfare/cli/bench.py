@@ -68,6 +68,9 @@ def bench(parser: ArgumentParser) -> None:
     waiting = add("waiting", "bench.waiting", "time a trivial run beside many waiting ones, and cancelling those")
     waiting.add_argument("--runs", type=_count, default=1000, metavar="N")
 
+    sweep = add("sweep", "bench.sweep", "time submitting a sweep of many runs against launching one")
+    sweep.add_argument("--runs", type=_count, default=1000, metavar="N")
+
     saves = add("checkpoints", "bench.checkpoints.main", "time a checkpoint's commit against a plain upload to S3")
     saves.add_argument("--gb", type=_count, default=2, metavar="N", help="the checkpoint's size")
     saves.add_argument("--rounds", type=_count, default=3, metavar="N")

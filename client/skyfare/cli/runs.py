@@ -150,13 +150,13 @@ def show_log(run: api.Run, job: int | None, args: Namespace) -> int:
     return EXIT_STATUS.get(found["state"], UNFINISHED)
 
 
-def _add_subject(parser: ArgumentParser) -> None:
+def add_subject(parser: ArgumentParser, which: str = "all of its jobs") -> None:
     parser.add_argument("run", nargs="?")
-    parser.add_argument("--experiment", metavar="NAME", help="all of its jobs, in place of one run")
+    parser.add_argument("--experiment", metavar="NAME", help=f"{which}, in place of one run")
     parser.add_argument("--team", help="whose experiment, where several teams use the name")
 
 
-def _names_an_experiment(args: Namespace) -> bool:
+def names_an_experiment(args: Namespace) -> bool:
     if (args.run is None) == (args.experiment is None):
         raise BadInput("Name either a run, or an experiment with --experiment.", code="usage")
     if args.team and args.experiment is None:
@@ -165,13 +165,13 @@ def _names_an_experiment(args: Namespace) -> bool:
 
 
 def wait(parser: ArgumentParser) -> None:
-    _add_subject(parser)
+    add_subject(parser)
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="then exit with status 101")
     parser.set_defaults(act=_wait)
 
 
 def _wait(args: Namespace) -> int:
-    if _names_an_experiment(args):
+    if names_an_experiment(args):
         return experiments.wait(args.experiment, args.team, args.timeout)
     run = api.get(args.run)
     try:
@@ -183,7 +183,7 @@ def _wait(args: Namespace) -> int:
 
 
 def cancel(parser: ArgumentParser) -> None:
-    _add_subject(parser)
+    add_subject(parser)
     parser.add_argument("jobs", nargs="*", type=int, metavar="job", help="on a cluster; default: the newest under way")
     parser.add_argument("-a", "--all", action="store_true", help="all of a cluster's jobs")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before cancelling an experiment")
@@ -191,7 +191,7 @@ def cancel(parser: ArgumentParser) -> None:
 
 
 def _cancel(args: Namespace) -> None:
-    if _names_an_experiment(args):
+    if names_an_experiment(args):
         return experiments.cancel(args.experiment, args.team, args.yes)
     run = api.get(args.run)
     if run.json["kind"] != "cluster" and not args.jobs:
@@ -199,19 +199,6 @@ def _cancel(args: Namespace) -> None:
     jobs = connection.post(cluster_path(run.ref, "jobs/cancel/"), {"ids": args.jobs, "all": args.all})["jobs"]
     text = "\n".join(f"Job {job['id']}: {job['state']}." for job in jobs) or "No job is under way."
     return output.show({**run.refresh().json, "jobs": jobs}, f"{text} `skyfare down {run.name}` ends the cluster.")
-
-
-def retry(parser: ArgumentParser) -> None:
-    parser.add_argument("run")
-    parser.add_argument("--max-cost", metavar="X", help="a new limit in USD, for all the run's tries together")
-    parser.add_argument("--max-duration", metavar="X", help="a new limit, like 48h")
-    parser.add_argument("--max-price-per-hour", metavar="X", help="a new limit in USD, for all nodes")
-    parser.set_defaults(act=_retry)
-
-
-def _retry(args: Namespace) -> None:
-    limits = {name: getattr(args, name) for name in ("max_cost", "max_duration", "max_price_per_hour")}
-    show_run(api.get(args.run).retry(**limits).json)
 
 
 def cluster_path(name: str, more: str = "") -> str:

@@ -71,11 +71,9 @@ def blockers(task: Task) -> Iterator[BadInput]:
     if not usable(task):
         yield from _all_flaws(task)
     yield from _keyed(task, UNSUPPORTED)
-    for name in (name for name, value in task.envs.items() if value is None):
-        yield _about(f"envs.{name}", f"This needs a value. Give it with --env {name}=VALUE.")
+    yield from bad_envs(task)
     for name in (name for name, value in task.secrets.items() if value is None):
         yield _about(f"secrets.{name}", f"This needs a value. Give it with --secret {name}=VALUE.")
-    yield from _oversized(task)
     yield from secret_destinations(task)
     secrets = task.secrets_in_paths
     for destination, mount in task.file_mounts.items():
@@ -99,6 +97,12 @@ def secret_destinations(task: Task) -> Iterator[BadInput]:
     for destination in task.as_written.file_mounts:
         for name in task.secrets_in(destination):
             yield _about(f"file_mounts.{destination}", f"A destination is stored and shown. Put {name} under `envs`.")
+
+
+def bad_envs(task: Task) -> Iterator[BadInput]:
+    for name in (name for name, value in task.envs.items() if value is None):
+        yield _about(f"envs.{name}", f"This needs a value. Give it with --env {name}=VALUE.")
+    yield from _oversized(task)
 
 
 def _oversized(task: Task) -> Iterator[BadInput]:
