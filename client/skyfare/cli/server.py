@@ -79,4 +79,4 @@ def _show() -> int:
     elif not status["answers"]:
         headline = "Skyfare is running, with no web process on this host."
     output.show(status, f"{headline}\n{output.table(('ROLE', 'PID'), rows)}")
-    return int(bool(status["problem"]) or status["disk"] in ("nearly full", "full"))
+    return int(bool(status["problem"]) or status["disk"] not in (None, "low"))
