@@ -131,7 +131,8 @@ class Agent:
             elif job.stage < Stage.READY and self.size > 1:
                 return report(Stage.READY)
             else:
-                return report(Stage.RUNNING) if job.go or self.size == 1 else None
+                hooks = {"progress": {"step": 1}} if "checkpoint" in self.saves.folders else {}  # so it can be moved
+                return report(Stage.RUNNING, **hooks) if job.go or self.size == 1 else None
         if job.outcome is None:
             self._work(job, job.brief, now, facts)
         if job.unsaved:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
-from providers.base import Group, Launch, Machine, MachineState, Resource, Tagged
+from bench.chaos.market import Market
+from providers.base import Group, Launch, Machine, MachineState, PriceList, Resource, Tagged
 from providers.errors import BadRequest, NoCapacity, NoQuota, OutcomeUnknown, Throttled
 
 
@@ -30,6 +31,7 @@ class World(Protocol):
     chance: random.Random
     time: datetime
     faulty: bool
+    market: Market
 
     def meanwhile(self) -> bool:
         """May crash the caller, or let the world go on. It says whether that took long."""
@@ -64,6 +66,14 @@ class FaultyCloud:
 
     def _of(self, group: Group) -> list[FakeVm]:
         return [vm for vm in self.vms if vm.group.key == group.key and vm.visible_at <= self.world.time]
+
+    def catalog(self, *_: Any) -> PriceList:
+        return PriceList(self.world.market.listings())
+
+    def signals(self, *_: Any) -> list[Any]:
+        return []
+
+    prices, reservations = catalog, signals
 
     def launch(self, launch: Launch) -> list[Machine]:
         late = self._call()

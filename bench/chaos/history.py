@@ -6,12 +6,15 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from accounts.models import Team, User
-from bench.chaos import rules, stories
+from bench.chaos import market, rules, stories
 from bench.chaos.database import rows
+from bench.chaos.saves import Saves
 from bench.chaos.world import World
 from jobs import pulses
 from jobs.models import Run
 from jobs.storage import results
+from pricing import evidence
+from pricing.models import Offer
 
 STEPS = 12  # that a history takes by itself, after the opening that it shares
 PATIENCE = timedelta(minutes=30)
@@ -37,12 +40,31 @@ class History:
         user = User.objects.create_superuser("chaos")
         Team.objects.create(name=stories.TEAM).members.add(user)
         self.story = stories.STORIES[self.number % len(stories.STORIES)](user, self.chance)
+        if bargains := self.number % 10 == 4:
+            self.story = stories.Bargains(user, self.chance)
+            self._unsettle_market()
         if self.number % 6 == 2:
             self.budget = stories.Budget(user, self.chance)
             self.budget.begin()
+            self.story.nodes = 1 if bargains else self.story.nodes  # on demand, the budget has room for one
         self.story.begin()
+        for _ in range(200 * bargains):  # there is nothing to move until it runs
+            if not rows("SELECT 1 FROM jobs_run WHERE state = 'running'"):
+                self._step(harm=0)
         for _ in range(self.chance.randrange(100)):
             self._step(harm=0.35)
+
+    def _unsettle_market(self) -> None:
+        """Spot is dear, its zones came and went until some hours ago, and jobs last long enough to be moved."""
+        world = self.world
+        for up in [True, False] * 3:
+            for offer in Offer.objects.order_by("pk"):
+                evidence.observe(offer, up=up)
+            world.pass_time(1200)
+        world.pass_time(7200)
+        for region in market.SPOT_REGIONS:
+            world.set_price(region, max(market.SPOT_PRICES))
+        world.saves, world.job_length = Saves(("checkpoint",)), timedelta(seconds=150)
 
     def play(self, seed: int) -> None:
         """Raises Broken. Every fifth history lets its work finish, and the others end it where it stands."""
@@ -65,18 +87,20 @@ class History:
             world.run_task("jobs.tasks.sweep_account", world.account.pk)
         if patient and world.saves.promised:
             self._download()
-        rules.check_end(world.cloud.vms, self.story.cancelled, world.cloud.refused_without_reason, world.hours_off)
+        rules.check_end(world.cloud.vms, self.story.cancelled, world.cloud.refused_without_reason)
+        rules.check_costs(world.cloud.vms, world.market, world.saved_by_stops)
 
     def _check(self) -> None:
         attempts = rules.check(self.world.cloud.vms, self.budget.most if self.budget else None)
         off = (each for each in attempts if each.power in ("stopped", "starting") and not each.ended)
         self.world.switched_off = [each.key for each in off]
-        self.world.hours_off = dict.fromkeys(self.world.switched_off, 0.0) | self.world.hours_off
+        self.world.saved_by_stops = dict.fromkeys(self.world.switched_off, 0.0) | self.world.saved_by_stops
 
     def _step(self, harm: float) -> None:
         self.world.pass_time(self.chance.choice([0.01, 0.01, 0.1, 1, 3]))
         rates = {self._ask: 0.12, self._reclaim: 0.04, self._break: 0.006}
         rates |= {self._outage: 0.006, self._web_outage: 0.004, self._overload: 0.01}
+        rates[self._reprice] = 0.2 if isinstance(self.story, stories.Bargains) else 0.02
         for act, rate in rates.items():
             if self.chance.random() < rate * harm:
                 act()
@@ -118,6 +142,13 @@ class History:
             vm = self.chance.choice(spot)
             vm.reclaimed, vm.doomed_at = True, self.world.time + timedelta(seconds=self.chance.choice([0, 30, 30]))
             self.world.pass_time(0)
+
+    def _reprice(self) -> None:
+        """Under a budget prices only fall, since admission alone cannot hold an hourly amount against a rise."""
+        region, price = self.chance.choice(market.SPOT_REGIONS), self.chance.choice(market.SPOT_PRICES)
+        self.world.set_price(region, min(price, self.world.market.price(region)) if self.budget else price)
+        for (pk,) in rows("SELECT id FROM jobs_run WHERE state = 'running' ORDER BY id"):
+            self.world.send("jobs.tasks.reconcile", [pk])  # as its next accrual would, some minutes later
 
     def _break(self) -> None:
         if running := self.world.running():

@@ -1,11 +1,13 @@
 """The five rules and the product's other promises, checked against what the cloud really holds."""
 
 from collections import Counter, defaultdict
+from datetime import timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
 from bench.chaos.cloud import FakeVm
 from bench.chaos.database import rows
+from bench.chaos.market import SPOT_PRICES, Market
 from jobs.models import Attempt, Kind, Run, State
 
 ROW = "1: no machine without a row"
@@ -19,12 +21,13 @@ KEPT = "kept files and checkpoints come back"
 CLUSTER = "clusters stop when told, and keep their disks or say that they are lost"
 PIPELINE = "pipelines go in order, and to their end"
 SERVICE = "services have the replicas that they should"
+MOVES = "a probe runs no job, and a move gives up no machine until it has the next"
 BUDGET = "budgets hold"
 CROSSING = "commands take effect, whatever they cross"
 PROGRESS = "everything comes to rest once the faults end"
 
-ATTEMPTS = """SELECT a.key, a.run_id, a.phase, a.power, a.end_reason, a.ended_at IS NOT NULL, a.due_at IS NOT NULL,
-        a.price_per_hour, a.accrued, coalesce(c.accrued, 0),
+ATTEMPTS = """SELECT a.id, a.key, a.run_id, a.phase, a.power, a.end_reason, a.ended_at IS NOT NULL,
+        a.due_at IS NOT NULL, a.price_per_hour, a.accrued, coalesce(c.accrued, 0),
         (SELECT coalesce(sum(accrued), 0) FROM billing_dailyaccrual WHERE record_id = c.id),
         EXISTS (SELECT 1 FROM jobs_execution e JOIN jobs_node n ON n.id = e.node_id WHERE n.attempt_id = a.id),
         a.created_at >= r.queued_at
@@ -43,10 +46,12 @@ UNSETTLED = """SELECT name, state FROM jobs_run r WHERE ended_at IS NULL AND (ki
         state NOT IN ('idle', 'stopped')
         OR EXISTS (SELECT 1 FROM jobs_command WHERE run_id = r.id AND ended_at IS NULL)))
     UNION ALL SELECT key, phase FROM jobs_attempt WHERE ended_at IS NULL AND phase != 'live'"""
+SKEW = timedelta(seconds=2)  # the most that a host's clock is off
 EXCUSES = ("in a row were lost", "The budget for", "refused")  # `check_end` looks into refusals
 
 
 class AttemptRow(NamedTuple):
+    id: int
     key: str
     run: int
     phase: str
@@ -92,8 +97,12 @@ def check_launch(key: str, size: int, vms: list[FakeVm]) -> int:
     return nodes[0][0]
 
 
+def phase_of(key: str) -> str:
+    return rows("SELECT phase FROM jobs_attempt WHERE key = ?", key)[0][0]
+
+
 def is_released(key: str) -> bool:
-    return rows("SELECT phase FROM jobs_attempt WHERE key = ?", key) == [("released",)]
+    return phase_of(key) == "released"
 
 
 def _read() -> tuple[list[AttemptRow], dict[int, RunRow]]:
@@ -109,6 +118,10 @@ def check(vms: list[FakeVm], hourly_budget: Decimal | None) -> list[AttemptRow]:
     for attempt in attempts:
         run = runs[attempt.run]
         _check_attempt(attempt, run, machines[attempt.key])
+        if attempt.end_reason == "moved":
+            later = (each for each in attempts if each.run == run.id and each.id > attempt.id)
+            granted = any(machines[each.key] and each.end_reason != "probed" for each in later)
+            require(granted, MOVES, f"{attempt.key} was left for no machine")
         if run.kind == Kind.CLUSTER:
             _check_cluster(attempt, run, machines[attempt.key], attempts)
         require(run.may_start or not run.after, PIPELINE, f"{run.name} began before the stage before it succeeded")
@@ -140,6 +153,8 @@ def _check_attempt(attempt: AttemptRow, run: RunRow, own: list[FakeVm]) -> None:
     if attempt.end_reason == "failed" and run.kind == Kind.JOB:
         require(any("crash" in vm.agent.ran for vm in own), RECLAIM, f"{key} is called failed")
         require(run.state == State.FAILED or not attempt.of_this_try, RECLAIM, f"{key} failed and its run goes on")
+    if attempt.phase in ("probe", "standby") or attempt.end_reason == "probed":
+        require(not any(vm.agent.ran for vm in own), MOVES, f"{key} ran the job")
     if attempt.end_reason == "succeeded":
         require(own and all(vm.agent.finished for vm in own), RECLAIM, f"{key} is called a success")
     require(attempt.accrued == attempt.recorded == attempt.by_day, MONEY, f"the sums of {key} differ")
@@ -180,7 +195,7 @@ def unsettled() -> tuple[str, str] | None:
     return None
 
 
-def check_end(vms: list[FakeVm], cancelled: set[int], refused: dict[str, str], hours_off: dict[str, float]) -> None:
+def check_end(vms: list[FakeVm], cancelled: set[int], refused: dict[str, str]) -> None:
     """`refused` has the region of each launch that was refused for no known reason."""
     require(all(vm.state == "gone" for vm in vms), OUTLIVES, "a machine is left at the end")
     runs, attempts = {run.pk: run for run in Run.objects.all()}, list(Attempt.objects.all())
@@ -196,15 +211,18 @@ def check_end(vms: list[FakeVm], cancelled: set[int], refused: dict[str, str], h
         elif run.kind == Kind.JOB and run.pk not in cancelled and not any(each in run.reason for each in EXCUSES):
             expected = State.FAILED if run.task.run == "crash" else State.SUCCEEDED
             require(run.state == expected, RECLAIM, f"{run} {run.state}: {run.reason}")
-    for attempt in attempts:
-        _check_cost(attempt, [vm for vm in vms if vm.group.key == attempt.key], hours_off.get(attempt.key))
 
 
-def _check_cost(attempt: Attempt, own: list[FakeVm], hours_off: float | None) -> None:
-    require(bool(attempt.started_at) == bool(own) or any(vm.late for vm in own), MONEY, f"{attempt} and its cost")
-    if attempt.accrued_until and attempt.started_at:
-        hours = (attempt.accrued_until - attempt.started_at).total_seconds() / 3600 - (hours_off or 0)
-        leeway = 0.0001 if hours_off is None else 20 / 3600  # each switch is timed by some host's own clock
-        charged = float(attempt.accrued / attempt.price_per_hour)
-        require(abs(charged - hours) < leeway, MONEY, f"{attempt} was on for {hours:.4f} h, and paid for {charged:.4f}")
-        require(attempt.ended_at and attempt.accrued_until >= attempt.ended_at, MONEY, f"{attempt} stopped accruing")
+def check_costs(vms: list[FakeVm], market: Market, saved_by_stops: dict[str, float]) -> None:
+    for attempt in Attempt.objects.all():
+        own = [vm for vm in vms if vm.group.key == attempt.key]
+        require(bool(attempt.started_at) == bool(own) or any(vm.late for vm in own), MONEY, f"{attempt} and its cost")
+        if own and (start := attempt.started_at) and (end := attempt.accrued_until):
+            region, count = own[0].group.region, attempt.num_nodes
+            due = count * market.cost(region, start, end) - saved_by_stops.get(attempt.key, 0)
+            # Each switch of power, and each accrual near a change of price, is timed by some host's own clock.
+            leeway = float(max(SPOT_PRICES)) * 20 / 3600 if attempt.key in saved_by_stops else 0.001
+            leeway += market.swing(region, start - SKEW, end + SKEW) * SKEW / timedelta(hours=1)
+            detail = f"{attempt} cost {due:.4f}, and accrued {attempt.accrued:.4f}"
+            require(abs(float(attempt.accrued) - due) < count * leeway, MONEY, detail)
+            require(attempt.ended_at and end >= attempt.ended_at, MONEY, f"{attempt} stopped accruing")

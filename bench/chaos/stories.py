@@ -71,6 +71,17 @@ class Jobs(Story):
         )
 
 
+class Bargains(Jobs):
+    """A job that says how long it is, so that a saving repays a move. With a deadline, it also probes."""
+
+    def begin(self) -> None:
+        deadline = self.chance.choice([None, "26h", "26h"])
+        submit(self.user, self._asked("work", expected_duration="20h", deadline=deadline))
+
+    def command(self) -> Command:
+        return super().command() if self.chance.random() < 0.3 else list
+
+
 class Pipeline(Story):
     def begin(self) -> None:
         self.name = pipelines.submit(self.user, None, [self._asked(), self._asked()], None).pipeline

@@ -16,17 +16,13 @@ from accounts.models import Installation
 from bench.chaos import agents, rules
 from bench.chaos.cloud import FakeVm, FaultyCloud
 from bench.chaos.database import rows
+from bench.chaos.market import Market
 from bench.chaos.saves import Saves
 from jobs import heartbeats, pacing, pulses
-from pricing.polling import replace_offers
-from providers.base import Group, Listing
+from pricing.polling import poll, replace_offers
+from providers.base import Group
 from providers.registry import sandbox_account
 
-MARKET = [
-    Listing("aws", "r1", "r1a", "small", "spot", Decimal("7.41"), "T4", 1),
-    Listing("gcp", "r2", "r2a", "small", "spot", Decimal("8.23"), "T4", 1),
-    Listing("azure", "r3", "r3", "small", "on-demand", Decimal("14.09"), "T4", 1),
-]
 FLEET = 1200  # the server paces heartbeats and accrual as if it had this many nodes, which spares idle steps
 POLL_EVERY = timedelta(minutes=4)
 
@@ -43,6 +39,7 @@ class World:
     def __init__(self, chance: random.Random) -> None:
         self.chance, self.faulty, self.web_is_up = chance, True, True
         self.time = self.polled_at = datetime(2027, 1, 1, 23, 59, tzinfo=UTC)
+        self.market = Market(self.time - timedelta(days=1))
         self.skew = timedelta(0)  # of the host whose turn it is
         self.saves = Saves(chance.choice([(), (), ("checkpoint",), ("workdir",), ("checkpoint", "workdir")]))
         self.job_length = timedelta(seconds=chance.choice([0, 10, 40]))
@@ -51,7 +48,7 @@ class World:
         self.depth = 0  # how many processes are part-way through a step
         self.calling: list[FakeVm] = []
         self.switched_off: list[str] = []  # attempts' keys
-        self.hours_off: dict[str, float] = {}  # of each that ever was
+        self.saved_by_stops: dict[str, float] = {}  # in USD, for each that ever was
         self.seen: Counter[str] = Counter()
         self.others: Callable[[], Any] = self.deliver  # takes a step while a process is held up
         self.after_step: Callable[[], Any] = list
@@ -59,7 +56,7 @@ class World:
     def open(self) -> None:
         self.resume()
         self.cloud, self.account = FaultyCloud(self, Installation.get().tag), sandbox_account()
-        replace_offers(self.account, MARKET)
+        replace_offers(self.account, self.market.listings())
         pulses.bump(pulses.WEB)
 
     def resume(self) -> None:
@@ -68,18 +65,28 @@ class World:
 
     def pass_time(self, seconds: float) -> None:
         earlier, self.time = self.time, self.time + timedelta(seconds=seconds)
-        for key in self.switched_off:
-            self.hours_off[key] += seconds / 3600
         for vm in self.cloud.vms:
+            if vm.group.key in self.switched_off:
+                self.saved_by_stops[vm.group.key] += self.market.cost(vm.group.region, earlier, self.time)
             if vm.doomed_at and vm.doomed_at <= self.time:
                 vm.state = "gone"
         with self._undisturbed():
             heartbeats.write()
             if self.web_is_up and earlier.timestamp() // 5 != self.time.timestamp() // 5:
                 pulses.bump(pulses.WEB)
-            if self.time > self.polled_at + POLL_EVERY:
-                self.polled_at = self.time
-                replace_offers(self.account, MARKET)
+        if self.time > self.polled_at + POLL_EVERY:
+            self._poll()
+
+    def set_price(self, region: str, price: Decimal) -> None:
+        """It is polled at once, so that what is accrued can be held to what the cloud charges."""
+        self.seen["price changes"] += price != self.market.price(region)
+        self.market.set_price(region, price, self.time)
+        self._poll()
+
+    def _poll(self) -> None:
+        self.polled_at = self.time
+        with self._undisturbed():
+            poll(self.account.pk)
 
     @contextmanager
     def _undisturbed(self) -> Iterator[None]:
@@ -154,6 +161,8 @@ class World:
 
     def agents_for(self, group: Group) -> list[agents.Agent]:
         run = rules.check_launch(group.key, group.size, self.cloud.vms)
+        purpose = {"standby": "moves", "probe": "probes"}.get(rules.phase_of(group.key))
+        self.seen.update([purpose] if purpose else [])
         return [agents.Agent(group.key, run, position, group.size, self.saves) for position in range(group.size)]
 
     def running(self) -> list[FakeVm]:

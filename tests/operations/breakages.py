@@ -17,7 +17,7 @@ JOBS, CLUSTER, PIPELINE, SERVICE, BUDGET = (
     (3, 5),
     (2, 6),
 )  # the first such opening, and its step
-FUSSY, LOSSY = (5, 20), (10, 20)
+FUSSY, LOSSY, BARGAINS = (5, 20), (10, 20), (4, 10)
 
 # By the start of the rule's text: where to look, and what to replace in which module.
 BREAKAGES = {
@@ -47,6 +47,7 @@ BREAKAGES = {
     "clusters": (CLUSTER, "jobs.clusters.power", "if not machines_to_keep(run):", "if True:"),
     "pipelines": (PIPELINE, "jobs.reconciler.step", "earlier.state == State.SUCCEEDED or", "True or"),
     "services": (SERVICE, "jobs.services.actions", "filter(run__ended_at=None).values_list", "none().values_list"),
+    "a probe": (BARGAINS, "jobs.reconciler.migration", "STANDBY and (granted or not live)", "STANDBY"),
     "budgets": (BUDGET, "billing.budgets.enforcement", "_stop_runs(usage)\n", "pass\n"),
     "commands": (CLUSTER, "jobs.clusters.actions", "power.begin_stop(run, f", "str(f"),
 }
