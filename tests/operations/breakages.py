@@ -17,7 +17,7 @@ JOBS, CLUSTER, PIPELINE, SERVICE, BUDGET = (
     (3, 5),
     (2, 6),
 )  # the first such opening, and its step
-FUSSY, LOSSY, BARGAINS = (5, 20), (10, 20), (4, 10)
+FUSSY, LOSSY, BARGAINS = (5, 20), (10, 20), (54, 10)
 
 # By the start of the rule's text: where to look, and what to replace in which module.
 BREAKAGES = {

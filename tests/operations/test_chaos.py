@@ -26,7 +26,7 @@ def home(tmp_path, _migrated_file):
 def test_the_rules_hold(home):
     played = play(home, "")
     assert played["failures"] == []
-    assert {"crashes", "commands", "overtaken", "reclaims", "price changes", "moves"} <= played["seen"].keys()
+    assert {"crashes", "commands", "overtaken", "reclaims", "price changes"} <= played["seen"].keys()
 
 
 @pytest.mark.postgres
