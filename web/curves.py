@@ -49,7 +49,7 @@ def figure(
 
 def _attempts(runs: Sequence[Run]) -> dict[int, list[Attempt]]:
     fields = "run", "started_at", "released_at", "ended_at", "end_reason", "accrued", "accrued_until"
-    held = defaultdict(list)
+    held: dict[int, list[Attempt]] = defaultdict(list)
     # What accrued is a cloud's, so owned machines add nothing to it.
     price = Case(
         When(offer__provider__in=owned_providers(), then=0), default="price_per_hour", output_field=MoneyField()

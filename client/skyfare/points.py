@@ -10,7 +10,7 @@ Point = tuple[int, float, float]  # the step, the time in seconds since 1970, an
 PACKED = struct.Struct("<qdd")
 LAST_STEP = 2**53  # JavaScript holds no larger whole number exactly
 LONGEST_NAME = 100
-MOST_NAMES = 1000
+MOST_NAMES, MOST_LINKS = 1000, 20
 MOST_IN_A_REPORT = 20_000
 
 

@@ -11,10 +11,9 @@ from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
 from jobs.extensions import metrics_recorded
 from jobs.models import Execution, Kind, Run, SaveState, Series, TrackerLink
 from jobs.storage.metrics import writing
-from skyfare.points import LAST_STEP, LONGEST_NAME, MOST_IN_A_REPORT, MOST_NAMES, PACKED, Point, unpack
+from skyfare.points import LAST_STEP, LONGEST_NAME, MOST_IN_A_REPORT, MOST_LINKS, MOST_NAMES, PACKED, Point, unpack
 
 FULL_CURVES, FEWER_POINTS = 100, 32  # later names get the fewer
-MOST_LINKS = 20
 SAVE_SLACK_SECONDS = 0.05  # a script prints a step's line just before its save, or just after
 
 

@@ -12,9 +12,8 @@ from typing import Any
 from skyfare.agent.metrics.sources import Journal, Patterns
 from skyfare.agent.metrics.terminal import LONGEST_LINE, plain, tracker_links
 from skyfare.agent.metrics.tracks import Tracks
-from skyfare.points import LAST_STEP, LONGEST_NAME, MOST_NAMES
+from skyfare.points import LAST_STEP, LONGEST_NAME, MOST_LINKS, MOST_NAMES
 
-MOST_LINKS = 20
 LOOK_SECONDS = 0.5
 BEFORE_SAVE_SECONDS = 2
 
