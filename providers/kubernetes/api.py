@@ -13,18 +13,21 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
 import urllib3
 from kubernetes.client import ApiClient, ApiException, Configuration
 
 from providers.base import Connection
 from providers.errors import BadCredentials, BadRequest, NoQuota, OutcomeUnknown, ProviderError, Throttled
 from providers.kubernetes import access
+from providers.kubernetes.fields import Page
 
 TIMEOUT = (10, 60)
 PAGE = 500
 HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "Content-Type": "application/json"}
 POLICY = "`skyfare clouds policy kubernetes | kubectl apply -f -` grants what Skyfare needs."
 Json = dict[str, Any]
+_decoder = functools.cache(msgspec.json.Decoder)
 
 
 class Forbidden(BadCredentials):
@@ -52,16 +55,16 @@ class Api:
     def ours(self, kind: str, name: str = "") -> str:
         return f"/api/v1/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
 
-    def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+    def call(self, method: str, path: str, body: Json | None = None, shape: Any = Json, **query: Any) -> Json:
         try:
-            return dict(json.loads(self.send(method, path, body, **query)))
-        except (ValueError, TypeError):
+            return dict(_decoder(shape).decode(self.send(method, path, body, **query)))
+        except msgspec.DecodeError:
             raise OutcomeUnknown(f"{self.access.server} does not answer like a Kubernetes API server.") from None
 
-    def items(self, path: str, **query: Any) -> Iterator[Json]:
+    def items(self, path: str, shape: Any = Json, **query: Any) -> Iterator[Json]:
         """A page at a time, so that a large cluster is never in memory whole."""
         while True:
-            page = self.call("GET", path, limit=PAGE, **query)
+            page = self.call("GET", path, None, Page[shape], limit=PAGE, **query)
             yield from page["items"] or ()
             if not (token := page["metadata"].get("continue")):
                 return

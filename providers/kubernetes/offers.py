@@ -10,11 +10,11 @@ from typing import Any
 
 from providers import calls
 from providers.base import Capacity, Connection, Listing, PriceList
-from providers.kubernetes import access, labels, manifests, settings
+from providers.kubernetes import access, fields, labels, manifests, settings
 from providers.kubernetes.api import Api, Forbidden, Json
 from providers.kubernetes.labels import Cards
 from providers.kubernetes.namespace import Rules
-from providers.kubernetes.quantities import GB, amounts, taken_by
+from providers.kubernetes.quantities import GB, add, amounts, taken_by
 from skyfare.gpus import GPUS
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -55,7 +55,7 @@ def survey(api: Api) -> Survey:
     selector = ",".join(f"{key}={value}" for key, value in spec["nodeSelector"].items())
     pools, existing = settings.pools(given.get("node_pools", "")), Counter[int]()
     try:
-        for item in api.items("/api/v1/nodes", labelSelector=selector):
+        for item in api.items("/api/v1/nodes", fields.Node, labelSelector=selector):
             own = item["metadata"].get("labels", {})
             if own.get("kubernetes.io/os", "linux") != "linux":
                 continue
@@ -130,19 +130,18 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     return same and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
 
 
-def in_use(api: Api) -> dict[str, Counter[str]]:
+def in_use(api: Api) -> dict[str, dict[str, float]]:
     """By node. A user who may not list every pod sees only the namespace's, and the scheduler corrects that."""
     with suppress(Forbidden):
-        return _summed(api.items("/api/v1/pods", fieldSelector=UNFINISHED))
-    return _summed(api.items(api.ours("pods"), fieldSelector=UNFINISHED))
+        return _summed(api.items("/api/v1/pods", fields.Pod, fieldSelector=UNFINISHED))
+    return _summed(api.items(api.ours("pods"), fields.Pod, fieldSelector=UNFINISHED))
 
 
-def _summed(pods: Iterable[Json]) -> dict[str, Counter[str]]:
-    used: dict[str, Counter[str]] = defaultdict(Counter)
+def _summed(pods: Iterable[Json]) -> dict[str, dict[str, float]]:
+    used: dict[str, dict[str, float]] = defaultdict(dict)
     for pod in pods:
         if node := pod["spec"].get("nodeName"):
-            used[node].update(taken_by(pod["spec"]))
-            used[node]["pods"] += 1
+            add(used[node], taken_by(pod["spec"]) | {"pods": 1})
     return used
 
 

@@ -1,7 +1,6 @@
 """Kubernetes' amounts, and how much of a node a pod takes."""
 
 import functools
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,22 +24,26 @@ def written(name: str, value: float) -> str:
     return f"{int(value / 2**20)}Mi" if name in ("memory", "ephemeral-storage") else str(int(value))
 
 
-def taken_by(spec: Mapping[str, Any]) -> Counter[str]:
+def add(total: dict[str, float], more: Mapping[str, float]) -> dict[str, float]:
+    for name, each in more.items():
+        total[name] = total.get(name, 0) + each
+    return total
+
+
+def taken_by(spec: Mapping[str, Any]) -> dict[str, float]:
     """As the scheduler counts. Init containers run one by one before the rest, except sidecars, which stay."""
-    total: Counter[str] = Counter()
-    starting: Counter[str] = Counter()
+    total: dict[str, float] = {}
+    starting = []
     for container in spec.get("initContainers", ()):
         if container.get("restartPolicy") == "Always":
-            total.update(_requests(container))
+            add(total, _requests(container))
         else:
-            starting |= total + Counter(_requests(container))
+            starting.append(add(_requests(container), total))
     for container in spec["containers"]:
-        total.update(_requests(container))
-    if starting:
-        total |= starting
-    if "overhead" in spec:
-        total.update(amounts(spec["overhead"]))
-    return total
+        add(total, _requests(container))
+    for peak in starting:
+        total |= {name: each for name, each in peak.items() if each > total.get(name, 0)}
+    return add(total, amounts(spec["overhead"])) if "overhead" in spec else total
 
 
 def _requests(container: Mapping[str, Any]) -> dict[str, float]:

@@ -40,7 +40,7 @@ def free(cluster, **settings):
     ],
 )
 def test_a_label_gives_our_name_for_the_card(product, memory, name):
-    assert our_name(product, memory) == name
+    assert our_name(product, memory * 1024) == name
 
 
 def test_a_card_is_not_taken_for_one_with_a_similar_name():
