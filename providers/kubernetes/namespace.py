@@ -34,6 +34,11 @@ class Rules:
                 rules.least |= {k: max(v, rules.least.get(k, 0)) for k, v in amounts(limits.get("min")).items()}
         return rules
 
+    def give_back(self, requests: Mapping[str, float]) -> None:
+        for name, each in _counted(requests).items():
+            if name in self.left:
+                self.left[name] = min(self.hard[name], self.left[name] + each)
+
     def capped(self, name: str, amount: float) -> float:
         """The limit of one pod."""
         return min(amount, self.most.get(name, amount), self.hard.get(f"limits.{name}", amount))
@@ -46,10 +51,14 @@ class Rules:
         """How many more such pods are allowed, or None if no quota counts them."""
         if any(each > self.most.get(name, each) for name, each in requests.items()):
             return 0
-        takes = {f"{prefix}{name}": each for name, each in requests.items() for prefix in ("", "requests.", "count/")}
-        takes |= {f"limits.{name}": each for name, each in limits.items()}
+        takes = _counted(requests) | {f"limits.{name}": each for name, each in limits.items()}
         fits = [self.left[name] // each for name, each in takes.items() if each and name in self.left]
         return max(0, int(min(fits))) if fits else None
+
+
+def _counted(requests: Mapping[str, float]) -> dict[str, float]:
+    """Under each name that a quota may have for them."""
+    return {f"{prefix}{name}": each for name, each in requests.items() for prefix in ("", "requests.", "count/")}
 
 
 def _lower(bounds: dict[str, float], others: Mapping[str, float]) -> None:

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from providers import calls
-from providers.base import Capacity, Connection, Listing, PriceList
+from providers.base import ATTEMPT_TAG, INSTALLATION_TAG, Capacity, Connection, Listing, PriceList
 from providers.kubernetes import access, fields, labels, manifests, settings
 from providers.kubernetes.api import Api, Forbidden, Json
 from providers.kubernetes.labels import Cards
@@ -145,11 +145,26 @@ def _summed(pods: Iterable[Json]) -> dict[str, dict[str, float]]:
     return used
 
 
+def _still_queued(api: Api) -> list[Json]:
+    """The router takes the room of our launches off the offers until they have started, so it must not be off twice."""
+    selector = f"{INSTALLATION_TAG}={api.connection.installation},{ATTEMPT_TAG}"
+    pods = api.items(api.ours("pods"), labelSelector=selector, fieldSelector=UNFINISHED)
+    groups = [
+        (pod["metadata"]["labels"][ATTEMPT_TAG], pod) for pod in pods if "deletionTimestamp" not in pod["metadata"]
+    ]
+    queued = {key for key, pod in groups if pod["status"]["phase"] == "Pending"}
+    return [pod["spec"] for key, pod in groups if key in queued]
+
+
 @calls.whole_or_nothing
 def catalog(connection: Connection) -> PriceList:
     api = Api(connection)
     found, rules = survey(api), Rules.read(api)
     used = in_use(api) if found.listed else {}
+    for spec in _still_queued(api):
+        rules.give_back(taken := taken_by(spec) | {"pods": 1})
+        if spec.get("nodeName") in used:
+            add(used[spec["nodeName"]], {name: -each for name, each in taken.items()})
     totals: Counter[str] = Counter()
     for node in found.nodes:
         for cards in node.cards:

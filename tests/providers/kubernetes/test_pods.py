@@ -150,6 +150,8 @@ def test_a_slow_pull_is_waited_for_but_not_for_ever(cluster, node, later):
     assert (started.machine.state, started.machine.refusal) == ("queued", None)
     later(minutes=31)
     assert "had not started" in str(started.machine.refusal)
+    # Until it starts, it is the router that counts its GPU.
+    assert [each.available for each in started.provider.catalog().listings if each.count] == [2, 1]
 
 
 def test_preemption_by_the_scheduler_is_a_reclaim_with_the_grace_period_as_its_notice(cluster, node):

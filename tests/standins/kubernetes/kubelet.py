@@ -48,7 +48,9 @@ class Kubelet:
 
     def _watch(self):
         with suppress(requests.RequestException):
-            events = self.plane.session.get(f"{self.plane.url}{self.base}/pods?watch=true&resourceVersion=0", stream=True)
+            events = self.plane.session.get(
+                f"{self.plane.url}{self.base}/pods?watch=true&resourceVersion=0", stream=True
+            )
             for line in events.iter_lines(chunk_size=None):
                 if self._closed:
                     return events.close()
