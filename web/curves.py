@@ -44,7 +44,10 @@ def figure(
         traces += _traces(xs, points, line, shared | links) if points else []
         if len(runs) == 1:
             marks = _reclaims(held[run.pk], points, against)
-    return _laid_out(traces, marks, against, log=log, legend=len(runs) > 1)
+    drawn = _laid_out(traces, marks, against, log=log, legend=len(runs) > 1)
+    if against == "cost" and any(run.simulated for run in runs):
+        drawn["layout"]["xaxis"]["title"]["text"] += " (simulated)"
+    return drawn
 
 
 def _attempts(runs: Sequence[Run]) -> dict[int, list[Attempt]]:
