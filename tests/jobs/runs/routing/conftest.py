@@ -104,9 +104,12 @@ class World:
         """Let time pass with the prices kept fresh, and then step everything until jobs that can run are running."""
         self.clock.shift(timedelta(**passed))
         Sighting.objects.update(seen_at=timezone.now() - timedelta(seconds=0 if passed else 3600))
-        before = None
+        self.step()
+
+    def step(self, only=None):
+        runs, before = Run.objects.filter(ended_at=None, **{"pk": only.pk} if only else {}), None
         while before != (before := self._state()):
-            for pk in Run.objects.filter(ended_at=None).order_by("-pk").values_list("pk", flat=True):
+            for pk in runs.order_by("-pk").values_list("pk", flat=True):
                 reconcile(pk)
             for pk in Attempt.objects.filter(due_at__lte=timezone.now()).values_list("pk", flat=True):
                 calls.call_cloud(pk)
@@ -137,8 +140,11 @@ class World:
         attempt, number = run.attempts.get(phase=Phase.LIVE), run.checkpoints.count() + 1
         run.checkpoints.create(attempt=attempt, number=number, store="disk", size=size, step=step)
 
-    def finish(self, run):
+    def exit(self, run):
         assert self._executions(run).update(stage=Stage.EXITED, exit_code=0)
+
+    def finish(self, run):
+        self.exit(run)
         self.settle()
 
     def reclaim(self, run):
