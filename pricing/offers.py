@@ -112,10 +112,12 @@ def _smallest(offers: Sequence[Offer], candidate: Candidate) -> list[Offer]:
     for offer in offers:
         groups[(offer.account_id, offer.zone) if offer.owned else None].append(offer)
     smallest = []
-    for group in groups.values():
+    for pool, group in groups.items():
         found = _sized(group, candidate)
         fewest = min((offer.count for offer in found), default=0)
-        smallest += [offer for offer in found if offer.count == fewest]
+        found = [offer for offer in found if offer.count == fewest]
+        # A pool's price is no guide to the least that will do, and a larger share of its cores would crowd others out.
+        smallest += sorted(found, key=lambda offer: (offer.cpus, offer.memory_gb))[:1] if pool and not fewest else found
     return smallest
 
 

@@ -151,6 +151,7 @@ def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list
 def _paid_for(offer: router.Offer, match: Match, room: Room, saves: Decimal) -> router.Offer:
     return offer._replace(
         owned=True,
+        internal_per_hour=offer.price_per_hour,
         price_per_hour=Decimal(0),
         extras_per_hour=saves,
         rank=match.candidate.rank,

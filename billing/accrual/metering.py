@@ -61,7 +61,7 @@ def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decima
     (day,) = sql.find(DailyAccrual, **today) or [sql.insert(DailyAccrual(**today))]
     seconds = 0 if attempt.is_off else (end - start).total_seconds()  # a stopped cluster pays only for its disks
     if record.internal is not None:
-        _add_internal(record, day, attempt, start, end, amount)
+        _add_internal(record, day, attempt, start, end, amount, share)
         return
     for row in (record, day):
         row.accrued += amount
@@ -77,9 +77,15 @@ def add_accrual(attempt: Attempt, start: datetime, end: datetime, amount: Decima
 
 
 def _add_internal(
-    record: CostRecord, day: DailyAccrual, attempt: Attempt, start: datetime, end: datetime, amount: Decimal
+    record: CostRecord,
+    day: DailyAccrual,
+    attempt: Attempt,
+    start: datetime,
+    end: datetime,
+    amount: Decimal,
+    share: float,
 ) -> None:
-    seconds = (end - start).total_seconds()
+    seconds = (end - start).total_seconds() * share
     for row in (record, day):
         row.internal = (row.internal or ZERO) + amount
         row.internal_seconds += attempt.gpus * seconds

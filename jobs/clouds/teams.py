@@ -61,5 +61,5 @@ def end_lost_access() -> None:
                 elif attempt.phase == Phase.KEPT:
                     ending.release(run, attempt)
                 else:
-                    ending.retire(run, attempt, EndReason.CANCELLED, why)
+                    ending.retire(run, attempt, EndReason.PROBED, why)
                     wake(run)

@@ -7,6 +7,8 @@ granted them is the job told to save.
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from django.utils import timezone
+
 from core import sql
 from jobs.models import Attempt, EndReason, Kind, LaunchState, Phase, Run, State
 from jobs.pacing import is_behind
@@ -34,19 +36,27 @@ def watch_standby_and_probes(run: Run, attempts: Sequence[Attempt]) -> None:
             found = f"A probe found capacity for {placement.described(run, attempt)}, and its machines are being ended."
             retire(run, attempt, EndReason.PROBED, found)
             note(run, found)
+        elif attempt.phase == Phase.STANDBY and granted and live and _has_worked_on(run, live, attempt):
+            retire(
+                run, attempt, EndReason.PROBED, f"{attempt.place} had room only after the job had done unsaved work."
+            )
         elif attempt.phase == Phase.STANDBY and (granted or not live):
             if attempt.quote:
                 placement.keep(run, attempt.quote)
             why = f"Moving to {placement.described(run, attempt)}{f': {run.quote.reason}' if run.quote else ''}."
             if live:
-                relocate(
-                    run, live, EndReason.MOVED, why, HOMEWARD_SAVE_SECONDS if attempt.offer.owned else SAVE_SECONDS
-                )
+                seconds = HOMEWARD_SAVE_SECONDS if attempt.offer.owned else SAVE_SECONDS
+                relocate(run, live, EndReason.MOVED, why, seconds)
             else:
                 note(run, why)
             attempt.phase = Phase.LIVE
             attempt.save(update_fields=["phase"])
             wake(run)
+
+
+def _has_worked_on(run: Run, live: Attempt, standby: Attempt) -> bool:
+    """Owned machines may be granted minutes after they were asked for, as when a cluster has to grow."""
+    return standby.offer.owned and not can_move(run, live, timezone.now())
 
 
 def due_for_review(run: Run, attempts: Sequence[Attempt], now: datetime) -> bool:

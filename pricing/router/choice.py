@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
+from typing import Any
 
 from pricing.router.costs import Option, price_options, work_of
 from pricing.router.deadlines import Slack, time_left
@@ -252,11 +252,11 @@ class _Choice:
         """For an hour. Under a deadline, spot is also charged for the time that it may lose."""
         return option.effective if option.outlook and option.effective is not None else option.cost / self.left
 
-    def _order(self, option: Option) -> tuple[bool, int, bool, float, Decimal, float, str, str, str, int]:
+    def _order(self, option: Option) -> tuple[Any, ...]:
         offer = option.offer
         lost = offer.id in self.progress.reclaimed_from and not offer.owned  # a pool has other machines
         paid_for = offer.reserved or (offer.owned and not option.cost)
-        price = -Decimal(offer.speed) if offer.owned else offer.price_per_hour  # of what is free, the fastest
+        price = (-offer.speed, offer.internal_per_hour) if offer.owned else (0, offer.price_per_hour)  # fastest first
         names = offer.provider, offer.zone, offer.instance_type, offer.id
         return lost, offer.rank, not paid_for, self._score(option), price, offer.latency_ms, *names
 

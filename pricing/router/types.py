@@ -50,6 +50,7 @@ class Offer(NamedTuple):
     reserved: bool = False  # its price is paid whether or not the job runs there
     speed: float = 1  # the hours of the job's duration that it does in an hour
     owned: bool = False  # its price is then zero, whatever its internal rate
+    internal_per_hour: Decimal = Decimal(0)  # that rate, which only breaks ties
 
     @property
     def work_price(self) -> Decimal:

@@ -10,11 +10,10 @@ from jobs.models import Phase, State
 from pricing import polling
 from pricing.models import Sighting
 from providers.base import Capacity, Listing, PriceList
-from providers.descriptors import owned_providers
 from providers.errors import NoCapacity
 from providers.models import CloudAccount
 
-OWNED = owned_providers()[0]
+OWNED = "ssh"
 CLOUD = (
     "aws,us-east-1a,g-one,A100,1,on-demand,4.00,50",
     "aws,us-east-1a,g-one,A100,1,spot,1.50,50",

@@ -8,6 +8,7 @@ from accounts.models import Team
 from jobs.locks import locked
 from jobs.models import Attempt, EndReason, FallbackPolicy, GpuCap, Phase
 from jobs.reconciler import waiting
+from jobs.reconciler.step import reconcile
 from jobs.runs import submission
 from jobs.runs.ending import relocate
 from jobs.storage.data import sources
@@ -55,7 +56,11 @@ def test_a_free_owned_machine_wins_though_its_rate_is_higher(lab, task):
     chosen = selected(lab.quote(**task))
     assert (chosen["provider"], chosen["internal"]) == (OWNED, True)
     assert (chosen["price_per_hour"], chosen["expected_cost"]) == ("5.00", "0.00")
-    run = lab.start(**task)
+
+
+def test_limits_on_money_neither_stop_nor_move_a_run_there(lab):
+    limits = {"max_cost": 1, "max_price_per_hour": 1}
+    run = lab.start(fallback="auto-upgrade", deadline="30h", limits=limits, **LONG)
     lab.world.report(run, 1, 1000)
     lab.settle(hours=1)
     assert lab.world.path(run) == [(OWNED, "")]
@@ -215,6 +220,11 @@ def test_it_comes_home_only_just_after_a_save_if_it_has_no_hooks(lab):
     lab.finish(filler)
     lab.settle(minutes=10)
     assert lab.where(run) == "aws"
+    lab.world.save(run)
+    lab.world.clock.shift(61)
+    reconcile(run.pk)
+    lab.settle(minutes=5)  # the machines took this long to be granted
+    assert lab.world.path(run) == [("aws", ""), (OWNED, "probed")]
     lab.world.save(run)
     lab.settle(seconds=61)
     assert lab.where(run) == OWNED

@@ -4,6 +4,7 @@ A pool is an account's GPUs of one kind in one zone. Its offers are shapes that 
 was free when it was last polled, so what our own runs have taken and given back since is counted here.
 """
 
+import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
@@ -31,15 +32,15 @@ TAKEN_AWAY = (EndReason.RECLAIMED, EndReason.LOST)  # such an attempt's GPUs may
 
 
 class Pool:
-    """Amounts are in GPUs, or in nodes where the shape has no GPU."""
+    """Amounts are in GPUs, or in cores where the shapes have no GPU."""
 
     def __init__(self, offer: Offer, now: datetime) -> None:
         same = Offer.objects.filter(account=offer.account_id, zone=offer.zone, accelerator=offer.accelerator)
         rows: Any = same.annotate(seen_at=F("sighting__seen_at"), capacity=F("account__capacity"))
         self.shapes, self.now = {each.pk: each for each in rows}, now
         self.total: int | None = self.shapes[offer.pk].capacity.get(offer.accelerator)
-        seen_at = self.shapes[offer.pk].seen_at
-        self.counted = [each for each in self.shapes.values() if each.listed and each.seen_at >= seen_at]
+        seen_at = max(each.seen_at for each in self.shapes.values())
+        self.counted = {pk: each for pk, each in self.shapes.items() if each.seen_at == seen_at}
         attempts = Attempt.objects.filter(offer__in=self.shapes).order_by().annotate(kind=F("run__kind"))
         self.open: list[Any] = list(attempts.filter(ended_at=None).exclude(end_reason=EndReason.REFUSED))
         self.taken = [each for each in self.open if not each.started_at or each.started_at > seen_at]
@@ -51,7 +52,9 @@ class Pool:
         shape, more = self.shapes[offer_id], more + self.freed
         if shape.available is None:
             return True
-        free = max((_size(each) * (each.available or 0) for each in self.counted), default=0)
+        if offer_id not in self.counted:  # the machines that had this shape have gone
+            return False
+        free = max(_size(each) * (each.available or 0) for each in self.counted.values())
         if (free + more - self._amount(self.taken)) // _size(shape) < nodes:
             return False
         whole = sum(_size(self.shapes[each.offer_id]) // _size(shape) * each.num_nodes for each in self.taken)
@@ -59,10 +62,10 @@ class Pool:
 
     def room_for(self, run: Run, offer_id: int) -> Room:
         shape, nodes = self.shapes[offer_id], run.task.num_nodes
-        if shape.available is not None and self.total is not None and 0 < self.total < shape.count * nodes:
-            return Room(ruled_out=f"it has only {self.total} of the {shape.count * nodes} GPUs")
         if self.fits(offer_id, nodes):
             return Room() if self._is_its_turn(run, offer_id) else Room(OTHERS_FIRST)
+        if self.total and self.total < shape.count * nodes:
+            return Room(ruled_out=f"it has only {self.total} of the {shape.count * nodes} GPUs")
         gone_by = {each: (each.released_at or each.drain_until) + LEAVES_WITHIN for each in self.open if _leaves(each)}
         leaving = [each for each, at in gone_by.items() if at > self.now and each.run_id != run.pk]
         more = self._amount(leaving)
@@ -97,7 +100,7 @@ class Pool:
 
 
 def _size(shape: Offer) -> int:
-    return shape.count or 1
+    return shape.count or math.ceil(shape.cpus) or 1
 
 
 def _leaves(attempt: Attempt) -> bool:
