@@ -11,6 +11,10 @@ from providers.ssh.visits import Answer, visit
 def check(connection: Connection) -> list[Finding]:
     """It records nothing, since these may be credentials and settings that will not be stored."""
     hosts = pool.hosts(connection)
+    in_use = {node["folder"] for nodes in connection.records.read(pool.PLACED).values() for node in nodes.values()}
+    if old := in_use - {pool.folder(connection)}:
+        fix = "Change `folder` once they have ended, or drain the hosts first."
+        return [Finding("credentials", False, f"Jobs are running in {old.pop()}, and would be out of sight.", fix)]
     try:
         answers = visit(connection, {host: {} for host in hosts}, record=False)
     except BadCredentials as error:

@@ -1,6 +1,7 @@
 """Chooses a host for each node of a group, and starts them all or none. Only the host itself says what is free."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -37,7 +38,7 @@ def launch(connection: Connection, launch: Launch) -> list[Machine]:
         ):
             with contextlib.suppress(ProviderError):  # it is asked for again until it is done
                 machines.terminate(connection, group)
-            raise _refusal(launch, len(nodes), refusals)
+            raise _refusal(connection, launch, len(nodes), refusals)
     return [machines.machine(name, Host(*node["host"])) for name, node in nodes.items()]
 
 
@@ -57,7 +58,9 @@ def _hosts(
                 ranked.append((host, last.survey, room))
         # A group spreads over hosts. Otherwise the fullest goes first, which keeps whole machines free for large jobs.
         ranked.sort(key=lambda each: (used[each[0].name], each[2]))
-        yield from ((host, survey) for host, survey, room in ranked if survey and room)
+        for host, survey, room in ranked:
+            if survey and room and (afresh or not used[host.name]):
+                yield host, survey
         if not afresh and (others := {host: {} for host, *_ in ranked if host.name not in refusals}):
             visit(connection, others)
 
@@ -78,29 +81,34 @@ def _start(
         "boot_script": launch.boot_script,
         "count": shape.gpus,
         "among": [gpu.uuid for gpu in survey.gpus if pool.gpu_name(connection, gpu) == shape.accelerator],
-        "cpus": shape.cpus if shape.gpus else shapes.cores_for(survey, shape),
+        "cpus": shape.cpus,
         "container": launch.container,
         "fixed_ports": [] if first else list(launch.fixed_ports),  # only the first node listens on them
         "ports": {"rendezvous": first.get("rendezvous"), "service": None}
         | ({"tunnel": None} if launch.needs_ssh else {}),
         "owns_base": "folder" not in connection.settings,
     }
-    connection.records.write({record: {**nodes, name: {"host": host}}})  # first, so that it can always be found
+    place = {"host": host, "folder": pool.folder(connection)}
+    connection.records.write({record: {**nodes, name: place}})  # first, so that it can always be found
     answer = visit(connection, {host: {"start": order}}, forwarding=launch.needs_ssh)[host]
     if isinstance(answer, Problem) and answer.sent:
         raise OutcomeUnknown(f"{host.name}: {answer}")
     if isinstance(answer, Problem) or answer.refused:
         refusals[host.name] = str(answer) if isinstance(answer, Problem) else answer.refused
     else:
-        nodes[name] = {"host": host, "ports": answer.ports}
+        nodes[name] = {**place, "ports": answer.ports}
     connection.records.write({record: nodes or None})
     return name in nodes
 
 
-def _refusal(launch: Launch, started: int, refusals: dict[str, str]) -> ProviderError:
+def _refusal(connection: Connection, launch: Launch, started: int, refusals: dict[str, str]) -> ProviderError:
     told = " ".join(f"{name}: {why.rstrip('.')}." for name, why in list(refusals.items())[:5])
-    # What only this task needs must not close the offer to others.
-    if refusals and all(why.startswith("the task needs") or "root alone" in why for why in refusals.values()):
+    # What only this task needs must not close the offer to others. But a host that is busy now may have it.
+    untried = (each.survey for name, each in pool.seen(connection).items() if name not in refusals and each.survey)
+    may_wait = launch.container and any(
+        each.engines and shapes.room(connection, each, Shape.of(launch.listing)) is not None for each in untried
+    )
+    if refusals and not may_wait and all(re.search("^the task needs|root alone", why) for why in refusals.values()):
         return BadRequest(told)
     lack = f"There is room for {started} of {launch.group.size} nodes." if started else "No host has room."
     passing = all(why in FULL for why in refusals.values())

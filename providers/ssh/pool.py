@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from providers.base import Connection
 from providers.gpu_names import from_driver
-from providers.ssh import LOST_AFTER_SECONDS
+from providers.ssh import DEFAULT_FOLDER, LOST_AFTER_SECONDS
 from skyfare.clouds.ssh.addresses import Login, jumps_of, named_host
 
 PIN = "pin:"  # + a route: the host key at its end
@@ -90,7 +90,12 @@ def hosts(connection: Connection) -> list[Host]:
 
 def as_listed(connection: Connection, host: Host) -> Host:
     """An admin may have corrected its address since a job was placed there."""
-    return next((each for each in hosts(connection) if each.name == host.name), host)
+    same = (each for each in hosts(connection) if each.name == host.name and each.route[-1].user == host.route[-1].user)
+    return next(same, host)
+
+
+def folder(connection: Connection) -> str:
+    return str(connection.settings.get("folder", DEFAULT_FOLDER))
 
 
 def gpu_name(connection: Connection, gpu: Gpu) -> str:
@@ -113,7 +118,7 @@ def drained(connection: Connection) -> set[str]:
 
 
 def placement(connection: Connection, key: str) -> dict[str, dict[str, Any]]:
-    """By node: its `host`, and its `ports` once it is known to have started."""
+    """By node: its `host` and `folder`, and its `ports` once it is known to have started."""
     return dict(connection.records.read(PLACED + key).get("", {}))
 
 

@@ -17,11 +17,12 @@ import asyncssh
 
 from providers.base import Connection
 from providers.errors import BadCredentials
-from providers.ssh import DEFAULT_FOLDER, pool, remote
+from providers.ssh import pool, remote
 from providers.ssh.pool import Host, Route
 from providers.ssh.remote.main import MARK
 
 CONNECT_SECONDS = 15
+HASTY_SECONDS = 3
 ANSWER_SECONDS = 45
 MOST_OUTPUT = 2**22
 NO_PYTHON = 97
@@ -93,7 +94,7 @@ class Session:
                 (await task).abort()
         self._jumps.clear()
 
-    async def open(self, route: Route) -> asyncssh.SSHClientConnection:
+    async def open(self, route: Route, seconds: float = CONNECT_SECONDS) -> asyncssh.SSHClientConnection:
         through = None
         if way := route[:-1]:
             if way not in self._jumps:
@@ -102,7 +103,7 @@ class Session:
         login, name, client = route[-1], pool.pin_name(route), _Client()
         pinned = self.pins.get(name)
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(seconds):
                 ssh = await asyncssh.connect(
                     login.address,
                     login.port,
@@ -119,15 +120,15 @@ class Session:
             self.pins[name] = self.new_pins[name] = key.export_public_key().decode().strip()
         return ssh
 
-    async def ask(self, host: Host, request: Mapping[str, Any], *, forwarding: bool = False) -> dict[str, Any]:
-        async with await self.open(host.route) as ssh:
+    async def ask(self, host: Host, request: Mapping[str, Any], *, forwarding: bool, hasty: bool) -> dict[str, Any]:
+        async with await self.open(host.route, HASTY_SECONDS if hasty else CONNECT_SECONDS) as ssh:
             if forwarding:
                 await try_forwarding(ssh)
             return await self.run(ssh, request)
 
     async def run(self, ssh: asyncssh.SSHClientConnection, request: Mapping[str, Any]) -> dict[str, Any]:
         settings = self.connection.settings
-        whole = {"folder": settings.get("folder", DEFAULT_FOLDER), "installation": self.connection.installation}
+        whole = {"folder": pool.folder(self.connection), "installation": self.connection.installation}
         program = f"{_program()}module.main(json.loads({json.dumps({**whole, **request})!r}))\n"
         command = COMMAND.format(settings.get("python") or " ".join(PYTHONS))
         try:

@@ -1,8 +1,8 @@
 """The parts of a host that can be asked for: some of its GPUs with their share of the rest, or cores alone."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
@@ -18,53 +18,65 @@ class Shape(NamedTuple):
     gpus: int
     cpus: float
     memory_gb: float
+    whole: int  # the GPUs of the hosts that it is a part of, or if it has none, their cores. 0 means any
 
     @classmethod
     def of(cls, listing: Listing) -> "Shape":
-        return cls(listing.accelerator, listing.count, listing.cpus, listing.memory_gb)
+        whole = int(listing.instance_type.partition("gb-of")[2] or 0)
+        return cls(listing.accelerator, listing.count, listing.cpus, listing.memory_gb, whole)
 
     @property
     def name(self) -> str:
-        return f"{self.gpus}x{self.accelerator}-" * bool(self.gpus) + f"{self.cpus:g}cpu-{self.memory_gb:g}gb"
+        gpus, whole = f"{self.gpus}x{self.accelerator}-" * bool(self.gpus), f"-of{self.whole}" * bool(self.whole)
+        return f"{gpus}{self.cpus:g}cpu-{self.memory_gb:g}gb{whole}"
 
 
-def of_host(connection: Connection, survey: Survey) -> Iterator[tuple[Shape, Decimal]]:
-    """Each with the share of the host that it is."""
+def priced(connection: Connection, surveys: Iterable[Survey]) -> dict[Shape, Decimal]:
+    """Each shape, with the share of a host that is charged for it.
+
+    Where hosts differ in size, one more shape fits them all, so that a job's nodes can span them. It costs the most
+    that any of them does, and so is chosen only when no one size has room.
+    """
+    shares = {shape: share for survey in surveys for shape, share in _of_host(connection, survey)}
+    alike = defaultdict(list)
+    for shape in shares:
+        alike[shape.accelerator, shape.gpus or shape.cpus].append(shape)
+    for group in (each for each in alike.values() if len({shape.whole for shape in each}) > 1):
+        cpus, memory_gb = min(each.cpus for each in group), min(each.memory_gb for each in group)
+        shares[group[0]._replace(cpus=cpus, memory_gb=memory_gb, whole=0)] = max(shares[each] for each in group)
+    return shares
+
+
+def _of_host(connection: Connection, survey: Survey) -> Iterator[tuple[Shape, Decimal]]:
     for name, most in Counter(gpu_name(connection, gpu) for gpu in survey.gpus).items():
         for count in range(1, most + 1) if name else ():
-            yield _part(survey, name, count, count, len(survey.gpus)), Decimal(count) / len(survey.gpus)
+            yield _part(survey, name, count), Decimal(count) / len(survey.gpus)
     for cpus in {*(2**power for power in range(survey.cpus.bit_length())), survey.cpus}:
-        yield _part(survey, "", 0, cpus, survey.cpus), Decimal(cpus) / survey.cpus
+        yield _part(survey, "", cpus), Decimal(cpus) / survey.cpus
 
 
 def room(connection: Connection, survey: Survey, shape: Shape) -> int | None:
-    """How many nodes of this shape could start on the host now. None if it is too small for one."""
-    if not shape.gpus:
-        cpus = cores_for(survey, shape)
-        return None if cpus > survey.cpus else max(0, math.floor((survey.cpus - survey.cpus_taken + 0.001) / cpus))
-    gpus = [gpu for gpu in survey.gpus if gpu_name(connection, gpu) == shape.accelerator]
-    if len(gpus) < shape.gpus:
+    """How many nodes of this shape could start on the host now. None if it does not have that shape."""
+    gpus = [gpu for gpu in survey.gpus if shape.gpus and gpu_name(connection, gpu) == shape.accelerator]
+    if len(gpus) < shape.gpus or survey.cpus < shape.cpus:
         return None
-    part = _part(survey, shape.accelerator, shape.gpus, shape.gpus, len(survey.gpus))
-    if part.cpus < shape.cpus or part.memory_gb < shape.memory_gb:
+    part = _part(survey, shape.accelerator, shape.gpus or int(shape.cpus))
+    if shape.whole not in (0, part.whole) or part.cpus < shape.cpus or part.memory_gb < shape.memory_gb:
         return None
-    return sum(gpu.use == "free" for gpu in gpus) // shape.gpus
+    if shape.gpus:
+        return sum(gpu.use == "free" for gpu in gpus) // shape.gpus
+    return max(0, math.floor((survey.cpus - survey.cpus_taken + 0.001) / shape.cpus))
 
 
-def cores_for(survey: Survey, shape: Shape) -> float:
-    """Memory is shared out with the cores, so a host with little of it gives more of them."""
-    return max(shape.cpus, math.floor(1000 * survey.cpus * shape.memory_gb / survey.memory_gb) / 1000)
-
-
-def catalog(connection: Connection) -> PriceList:
-    visit(connection, {host: {} for host in pool.hosts(connection)})
+def catalog(connection: Connection, hasty: Collection[str] = ()) -> PriceList:
+    visit(connection, {host: {} for host in pool.hosts(connection)}, hasty=hasty)
     _forget_removed(connection)
     return last_seen(connection)
 
 
 def prices(connection: Connection, known: Sequence[Listing], wanted: Sequence[Listing]) -> PriceList:
-    """A shape that no host has any more is full until the next catalog."""
-    now = catalog(connection)
+    """Hosts that were away are not waited for long, and a shape that no host has any more is full."""
+    now = catalog(connection, {name for name, each in pool.seen(connection).items() if each.problem})
     names = {each.instance_type for each in now.listings}
     gone = [replace(each, available=0) for each in known if each.instance_type not in names and each.available]
     return replace(now, listings=[*now.listings, *gone])
@@ -76,16 +88,13 @@ def last_seen(connection: Connection) -> PriceList:
     ours = {host.name: seen.get(host.name, pool.Seen()) for host in pool.hosts(connection)}
     surveys = {name: each.survey for name, each in ours.items() if each.survey}
     closed = drained | {name for name, each in ours.items() if each.trouble}
-    shares: dict[Shape, Decimal] = {}
-    for survey in surveys.values():
-        for shape, share in of_host(connection, survey):
-            shares[shape] = max(share, shares.get(shape, share))
     listings, rate = [], Decimal(str(connection.settings.get("rate", 0)))
-    for shape, share in shares.items():
+    for shape, share in priced(connection, surveys.values()).items():
         rooms = {name: fits for name, each in surveys.items() if (fits := room(connection, each, shape)) is not None}
         listings.append(
             Listing(
-                connection.cloud, connection.account, connection.account, shape.name, "on-demand", rate * share, *shape,
+                connection.cloud, connection.account, connection.account, shape.name, "on-demand", rate * share,
+                *shape[:4],
                 max_disk_gb=min(max(1, *(surveys[name].disk_gb for name in rooms)), 2**31 - 1),
                 available=sum(fits for name, fits in rooms.items() if name not in closed),
             )
@@ -95,10 +104,12 @@ def last_seen(connection: Connection) -> PriceList:
     return PriceList(listings, problems, [Capacity(name, count) for name, count in sorted(gpus.items()) if name])
 
 
-def _part(survey: Survey, accelerator: str, gpus: int, parts: int, whole: int) -> Shape:
+def _part(survey: Survey, accelerator: str, parts: int) -> Shape:
     """Rounded down, so that hosts of one model, whose kernels report slightly different memory, have one shape."""
-    cpus, memory = (amount * parts / whole for amount in (survey.cpus, survey.memory_gb))
-    return Shape(accelerator, gpus, *(float(int(each) or max(1, int(each * 10)) / 10) for each in (cpus, memory)))
+    whole = len(survey.gpus) if accelerator else survey.cpus
+    exact = (amount * parts / whole for amount in (survey.cpus, survey.memory_gb))
+    cpus, memory_gb = (float(int(each) or max(1, int(each * 10)) / 10) for each in exact)
+    return Shape(accelerator, parts if accelerator else 0, cpus, memory_gb, whole)
 
 
 def _forget_removed(connection: Connection) -> None:

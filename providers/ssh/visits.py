@@ -1,7 +1,7 @@
 """Asks many hosts at once, and writes down how each was found."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -22,12 +22,20 @@ class Answer(BaseModel):
 
 
 def visit(
-    connection: Connection, requests: Mapping[Host, Mapping[str, Any]], *, forwarding: bool = False, record: bool = True
+    connection: Connection,
+    requests: Mapping[Host, Mapping[str, Any]],
+    *,
+    forwarding: bool = False,
+    record: bool = True,
+    hasty: Collection[str] = (),
 ) -> dict[Host, Answer | Problem]:
-    """A host first ends whatever it is owed, so no GPU of a lost job is ever seen as free while that job lives."""
+    """A host first ends whatever it is owed, so no GPU of a lost job is ever seen as free while that job lives.
+
+    The hosts named in `hasty` get little time to connect.
+    """
     session, owed = Session(connection), _owed(connection)
     whole = {host: {**each, "end": [*each.get("end", ()), *owed.get(host.name, ())]} for host, each in requests.items()}
-    answers = dict(zip(whole, asyncio.run(_ask_all(session, whole, forwarding)), strict=True))
+    answers = dict(zip(whole, asyncio.run(_ask_all(session, whole, forwarding, hasty)), strict=True))
     if record:
         changes: dict[str, Any] = {pool.PIN + name: key for name, key in session.new_pins.items()}
         before = pool.seen(connection, next(iter(whole)).name if len(whole) == 1 else "")
@@ -56,13 +64,17 @@ def _seen(last: Seen, answer: Answer | Problem) -> Seen:
     return Seen(survey=last.survey, problem=answer.what, fix=answer.fix, failing=failing, new_key=answer.new_key)
 
 
-async def _ask_all(session: Session, requests: Mapping[Host, Any], forwarding: bool) -> list[Answer | Problem]:
+async def _ask_all(
+    session: Session, requests: Mapping[Host, Any], forwarding: bool, hasty: Collection[str]
+) -> list[Answer | Problem]:
     turns = asyncio.Semaphore(AT_ONCE)
 
     async def ask(host: Host) -> Answer | Problem:
         async with turns:
             try:
-                return Answer.model_validate(await session.ask(host, requests[host], forwarding=forwarding))
+                return Answer.model_validate(
+                    await session.ask(host, requests[host], forwarding=forwarding, hasty=host.name in hasty)
+                )
             except Problem as problem:
                 return problem
             except ValidationError:

@@ -50,6 +50,7 @@ class Lab:
         self.front, self.back = self.machines.values()
         for name, machine in self.machines.items():
             machine.write("/etc/hostname", f"{name}\n")
+            machine.write("/etc/hosts", f"127.0.0.1 localhost {name}\n")
             machine.write("/etc/cloud/cloud-init.disabled", "")
             machine.write("/etc/ssh/sshd_config.d/lab.conf", "Banner /etc/issue\n")
             machine.write("/etc/systemd/system/ssh.service.d/lab.conf", "[Unit]\nStartLimitIntervalSec=0\n")

@@ -47,6 +47,10 @@ def bench(parser: ArgumentParser) -> None:
     scale.add_argument("--size", type=_count, default=1000, metavar="N", help="runs and offers, before ten times that")
     scale.add_argument("--rounds", type=_count, default=10_000, metavar="N", help="polls, and as many reconciles")
 
+    hosts = add("hosts", "bench.hosts", "time a launch on an SSH machine, and the polling of many")
+    hosts.add_argument("--hosts", type=_count, default=200, metavar="N", help="how many to poll")
+    hosts.add_argument("--rounds", type=_count, default=9, metavar="N", help="launches")
+
     compare = add("compare", "bench.compare.main", "measure Skyfare beside dstack and SkyPilot")
     for peer in ("dstack", "skypilot"):
         compare.add_argument(f"--{peer}", metavar="VENV", help="the environment that it is installed in")

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,7 @@ def survey(base: str, installation: str) -> dict[str, Any]:
     }
 
 
+@cache
 def is_killed_at_logout() -> bool:
     """Whether logind ends this account's processes when the SSH session that started them closes."""
     if "XDG_SESSION_ID" not in os.environ:
@@ -102,6 +104,8 @@ def _why_unfit(folder: Path, disk_gb: int) -> str:
     if is_killed_at_logout() and not os.path.exists(f"/var/lib/systemd/linger/{_user()}"):
         fix = f"Run `loginctl enable-linger {_user()}` there."
         return f"It ends a user's processes at logout (KillUserProcesses), so no job would last. {fix}"
+    if is_killed_at_logout() and not os.path.exists(f"/run/user/{os.getuid()}/bus"):
+        return "It ends a user's processes at logout, and has no user bus to keep jobs by. Install dbus-user-session."
     return ""
 
 
@@ -116,16 +120,18 @@ def _described(node: folders.Node) -> dict[str, Any]:
     }
 
 
+@cache  # with persistence mode off, each takes seconds
+def _rows(program: str, query: str) -> list[list[str]]:
+    lines = output_of(program, query, "--format=csv,noheader,nounits").splitlines()
+    return [[cell.strip() for cell in line.split(",")] for line in lines]
+
+
 def _gpus(taken: set[str]) -> list[dict[str, Any]]:
     if not (program := shutil.which("nvidia-smi")):
         return []
 
-    def rows(query: str) -> list[list[str]]:
-        lines = output_of(program, query, "--format=csv,noheader,nounits").splitlines()
-        return [[cell.strip() for cell in line.split(",")] for line in lines]
-
-    found = [row for row in rows("--query-gpu=index,uuid,name,memory.total,memory.used") if len(row) == 5]
-    computing = {row[0] for row in rows("--query-compute-apps=gpu_uuid,pid")}
+    found = [row for row in _rows(program, "--query-gpu=index,uuid,name,memory.total,memory.used") if len(row) == 5]
+    computing = {row[0] for row in _rows(program, "--query-compute-apps=gpu_uuid,pid")}
     gpus = []
     for index, uuid, name, total, used in (row for row in found if row[0].isdigit()):
         busy = uuid in computing or (used.isdigit() and int(used) > DESKTOP_MIB)

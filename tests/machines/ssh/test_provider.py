@@ -17,6 +17,10 @@ from tests.providers.accounts import launch_of, offers
 from tests.services import eventually, free_port
 
 CONTRACT = [each for each in vars(contract).values() if contract.every_provider.mark in getattr(each, "pytestmark", ())]
+USER_BUS = {  # as the package dbus-user-session has it
+    "socket": "[Socket]\nListenStream=%t/bus\n[Install]\nWantedBy=sockets.target\n",
+    "service": "[Service]\nExecStart=/usr/bin/dbus-daemon --session --address=systemd: --nofork --systemd-activation\n",
+}
 SHOW_GPUS = 'echo "$SKYFARE_AGENT_DEVICES" >gpus; sleep 300'
 
 
@@ -25,7 +29,9 @@ def front_of(lab, **settings):
 
 
 def one_gpu(provider):
-    return offers(provider.catalog().listings, accelerator="A100", count=1)[0]
+    """The shape that fits the most hosts."""
+    listings = offers(provider.catalog().listings, accelerator="A100", count=1)
+    return min(listings, key=lambda each: (each.memory_gb, len(each.instance_type)))
 
 
 def failures(provider):
@@ -33,13 +39,13 @@ def failures(provider):
 
 
 def free(provider):
-    return min(each.available for each in offers(provider.catalog().listings, accelerator="A100", count=1))
+    return one_gpu(provider).available
 
 
 @pytest.mark.parametrize("case", CONTRACT, ids=lambda case: case.__name__.removeprefix("test_"))
 def test_the_contract(case, lab):
     provider = connect(lab.connection())
-    listing = min(offers(provider.catalog().listings, accelerator="A100"), key=lambda each: each.price_per_hour)
+    listing = one_gpu(provider)
     given = {"cloud": lab, "provider": provider, "listing": listing, "size": 3}
     case(**{name: given[name] for name in inspect.signature(case).parameters})
 
@@ -67,7 +73,7 @@ def test_installations_that_race_never_share_a_gpu_or_take_a_strangers(lab):
 
 def test_a_port_that_a_task_names_goes_to_one_job_on_each_host(lab):
     provider = connect(lab.connection())
-    listing = min(offers(provider.catalog().listings, accelerator="A100", count=1), key=lambda each: each.cpus)
+    listing = one_gpu(provider)
     placed = [provider.launch(launch_of(listing, fixed_ports=[8008]))[0].public_address for _ in range(2)]
     assert len(set(placed)) == 2
     with pytest.raises(NoCapacity, match="port 8008, which the task names, is in use"):
@@ -79,6 +85,7 @@ def test_a_port_that_a_task_names_goes_to_one_job_on_each_host(lab):
 def test_a_reboot_is_a_lost_node_whose_gpu_waits_until_its_folder_is_gone(lab):
     provider = front_of(lab)
     provider.launch(launch := launch_of(one_gpu(provider)))
+    assert "would be out of sight" in failures(front_of(lab, folder="/tmp/other"))["credentials"]
     lab.front.reboot()
     [machine] = provider.machines(launch.group)
     assert (machine.state, machine.reclaimed, machine.detail) == ("gone", False, "front: the host restarted")
@@ -161,7 +168,10 @@ def test_a_job_outlives_its_session_where_logind_would_kill_it(lab):
     lab.front.run(f"rm {masked}; echo KillUserProcesses=yes >>/etc/systemd/logind.conf; {logind}")
     try:
         assert "loginctl enable-linger alice" in failures(provider)["host front"] and free(provider) == 0
-        lab.front.run("loginctl enable-linger alice; systemctl start user@$(id -u alice)")
+        for name, text in USER_BUS.items():
+            lab.front.write(f"/etc/systemd/user/dbus.{name}", text)
+        linger = "loginctl enable-linger alice; systemctl restart user@$(id -u alice)"
+        lab.front.run(f"systemctl --global enable dbus.socket; {linger}")
         provider.launch(launch := launch_of(one_gpu(provider)))
         eventually(lambda: "alice" not in lab.front.run("loginctl list-sessions"), every=0.5)
         assert [each.state for each in provider.machines(launch.group)] == ["running"]

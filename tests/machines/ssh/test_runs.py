@@ -1,18 +1,28 @@
 """Runs on two lab servers, from a server with no public URL, so all goes through tunnels and a jump host."""
 
+import shutil
 import urllib.request
 from decimal import Decimal
 
 import pytest
 
 from tests.machines.lab import HOME
+from tests.machines.machine import BUILT
 from tests.services import eventually
 
 A100 = {"infra": "ssh/lab", "accelerators": "A100:1"}
 WAIT = "echo waiting; until [ -e /tmp/go-$SKYFARE_RUN ]; do sleep 0.2; done"
-COUNT = """cd $SKYFARE_CHECKPOINT_DIR; echo "attempt $SKYFARE_ATTEMPT on $(hostname -I)found $(cat saved)"
+COUNT = """cd $SKYFARE_CHECKPOINT_DIR; echo "attempt $SKYFARE_ATTEMPT on $(hostname -I)found $(cat saved 2>&1 || true)"
 trap 'echo work >saved; exit' TERM
 [ $SKYFARE_ATTEMPT = 2 ] || { echo waiting; sleep 600 & wait; }"""
+# As for a member of the docker group, the engine runs as root, and apart from the job's processes.
+DOCKER = """#!/bin/bash
+echo "$*" >>/srv/docker-calls
+[ "$1" != pull ] || { echo "no such host" >&2; exit 1; }
+[ "$1" != run ] || set -- run --ulimit={nofile,nproc}=1024 "${@:2}"
+exec /usr/bin/sudo systemd-run --quiet --wait --pipe --collect -p KillMode=process \\
+  --setenv=WORDS="$(printf '%q ' "${@/#--gpus=*/--env=GPUS=asked}")" bash -c 'eval "podman --log-level=error $$WORDS"'
+"""
 SNAPSHOT = f"find {HOME} /etc /usr/local /opt /data /tmp -xdev -type f -printf '%p %s %T@\\n' 2>/dev/null | sort"
 
 
@@ -36,7 +46,9 @@ def connected(booted_lab, module_server, tmp_path_factory):
 
 @pytest.fixture
 def server(connected, lab):
+    look_again(connected)
     yield connected
+    print(hosts(connected))
     for run in connected.get("runs/")["results"][:3]:
         print(run["name"], *connected.history(run["name"]), connected.log(run["name"]), sep="\n")
     connected.tidy()
@@ -48,6 +60,13 @@ def submit(server, run, resources=A100, **task):
 
 def hosts(server):
     return {each["name"]: each for each in server.get("hosts/")["hosts"]}
+
+
+def look_again(server):
+    """Sooner than the next poll would. Any change to a host asks for one."""
+    before = server.sql("SELECT polled_at FROM providers_cloudaccount WHERE name = 'lab'")
+    server.post("hosts/undrain/", {"host": "front"})
+    eventually(lambda: server.sql("SELECT polled_at FROM providers_cloudaccount WHERE name = 'lab'") != before)
 
 
 def host_of(server, run):
@@ -118,6 +137,8 @@ else:
     while socket.socket().connect_ex((first, port)):
         time.sleep(0.1)
 """
+    lab.use(*(f"{host}-{index}" for host in ("front", "back") for index in range(3)))
+    look_again(server)
     server.until_ended(name := submit(server, f"python - <<'END'\n{meet}END", num_nodes=2))
     assert {*server.log(name).partition("met ")[2].split()[:3]} == {"10.1.0.1", "at", "10.1.0.2"}
 
@@ -153,7 +174,7 @@ def test_a_run_moves_on_from_a_host_that_vanishes_whose_job_is_ended_on_its_retu
         assert "cannot be reached" in hosts(server)["back"]["problem"] and lab.back.works("pgrep -fx 'sleep 600'")
     finally:
         lab.back.run("systemctl start ssh")
-    server.post("hosts/undrain/", {"host": "back"})  # for the poll that it asks for
+    look_again(server)
     eventually(lambda: hosts(server)["back"]["state"] == "ready")
     assert not lab.leftovers() and {gpu["use"] for gpu in hosts(server)["back"]["gpus"]} == {"free"}
 
@@ -172,7 +193,7 @@ def test_a_cluster_has_its_own_gpus_a_queue_and_a_shell(server, lab):
 
 def test_replicas_share_a_host_and_a_cap_ends_a_run(server, lab):
     lab.use(*(f"back-{index}" for index in range(4)))
-    capped = submit(server, "sleep 600", max_cost="0.002")
+    capped = submit(server, "sleep 600", limits={"max_cost": "0.002"})
     run = "echo $CUDA_VISIBLE_DEVICES >gpu; python -m http.server $SKYFARE_PORT"
     task = server.task_file(resources=A100 | {"ports": 8000}, run=run, service={"readiness_probe": "/", "replicas": 2})
     endpoint = server.json("serve", "up", "-n", "web", "-y", task)["endpoint"]
@@ -188,3 +209,28 @@ def test_replicas_share_a_host_and_a_cap_ends_a_run(server, lab):
     server.json("serve", "down", "-y", "web")
     assert "max_cost" in server.until_ended(capped, "failed")["reason"]
     eventually(lambda: not lab.leftovers())
+
+
+def test_a_container_gets_only_its_gpus_and_goes_with_what_its_root_wrote(server, lab):
+    image = A100 | {"image_id": "docker:lab/train"}
+    lab.use("front-0", *(f"back-{index}" for index in range(4)))
+    lab.front.write("/usr/local/bin/docker", DOCKER, 0o755)
+    lab.front.run("install -o alice /dev/null /srv/docker-calls")
+    shutil.copy(BUILT / "image.tar", lab.front.path("/srv"))
+    lab.front.run("podman import --quiet /srv/image.tar lab/train; rm /srv/image.tar")
+    try:
+        run = f'echo "$(id -nu) has $CUDA_VISIBLE_DEVICES"; mkdir -p $SKYFARE_SCRATCH_DIR/a/b; {WAIT}'
+        server.until_log(name := submit(server, run, image), "root has 0\nwaiting", 200)
+        created = lab.front.run("grep '^run' /srv/docker-calls")
+        assert '--gpus="device=1"' in created and "SYS_ADMIN" not in created and "node_" not in created
+        server.post(f"runs/{name}/cancel/")
+        server.until_ended(name, "cancelled")
+
+        server.until_ended(submit(server, "docker run -d lab/train sleep 7777"))
+        assert (
+            not lab.leftovers()
+            and not lab.front.run("podman ps -aq")
+            and not lab.front.works("pgrep -f 'sleep 77[7]7'")
+        )
+    finally:
+        lab.front.path("/usr/local/bin/docker").unlink()
