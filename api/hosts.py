@@ -7,7 +7,7 @@ from rest_framework.decorators import api_view
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from accounts.access import signed_in
+from accounts.access import require_admin, signed_in
 from api.base import valid
 from api.clouds import Check
 from jobs.clouds import checks, hosts
@@ -59,15 +59,17 @@ class WhichHost(serializers.Serializer):
 @api_view(["GET", "POST"])
 def list_or_add(request: Request) -> Response:
     """List your own machines as they were last seen, or add some to an account. Poll the check until it is done."""
+    require_admin(user := signed_in(request), "manage hosts")
     if request.method == "GET":
-        return Response({"hosts": hosts.listed(signed_in(request))})
-    return Response(checks.describe(hosts.add(signed_in(request), **valid(NewHosts, request.data))), 202)
+        return Response({"hosts": hosts.listed(user)})
+    return Response(checks.describe(hosts.add(user, **valid(NewHosts, request.data))), 202)
 
 
 def _action(name: str, about: str) -> Callable[..., Any]:
     def view(request: Request) -> Response:
+        require_admin(user := signed_in(request), "manage hosts")
         asked = valid(WhichHost, request.data)
-        return Response(hosts.ACTIONS[name](signed_in(request), asked["host"], asked["account"]))
+        return Response(hosts.ACTIONS[name](user, asked["host"], asked["account"]))
 
     view.__name__, view.__doc__ = name, about
     return extend_schema(request=WhichHost, responses=Host)(api_view(["POST"])(view))

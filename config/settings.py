@@ -1,6 +1,7 @@
 """Django's settings. Operators change them through the environment: see docs/configuration.md."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -10,6 +11,8 @@ import dj_database_url
 from core.keys import secret_keys
 from skyfare import __version__
 from skyfare.home import home
+
+warnings.filterwarnings("ignore", module=r"asyncssh\.crypto")  # about ciphers that it still offers
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = home()

@@ -190,8 +190,8 @@ async def _answer(process: asyncssh.SSHClientProcess[str]) -> dict[str, Any]:
         printed += more
         line, whole, _ = printed.partition(f"\n{MARK}")[2].partition("\n")
         if whole:
-            with suppress(ValueError, TypeError):
-                if error := (answer := dict(json.loads(line))).get("error"):
+            with suppress(ValueError, TypeError):  # PostgreSQL stores no NUL
+                if error := (answer := dict(json.loads(line.replace("\\u0000", "")))).get("error"):
                     raise Problem(f"Skyfare's program failed there ({str(error)[:300]}).", sent=True)
                 return answer
     if len(printed) < MOST_OUTPUT:

@@ -6,7 +6,7 @@ from skyfare import checks
 from skyfare.cli import add_command, output
 from skyfare.clouds.reading import Unusable
 from skyfare.clouds.ssh.addresses import named_host
-from skyfare.clouds.ssh.credentials import resolve
+from skyfare.clouds.ssh.gathering import resolve
 from skyfare.errors import BadInput
 from skyfare.hosts import Host, add_hosts, change, list_hosts
 

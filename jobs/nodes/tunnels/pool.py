@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from datetime import timedelta
 from pkgutil import resolve_name
 from urllib.parse import urlsplit
@@ -9,23 +10,32 @@ from urllib.parse import urlsplit
 from asgiref.sync import sync_to_async
 from django.conf import settings
 from django.db import DatabaseError, connection
+from django.db.models.signals import post_save
 from django.utils import timezone
 
 from accounts.tokens import local_url
 from jobs.locks import locked
-from jobs.models import Tunnel
+from jobs.models import Run, Tunnel
 from jobs.reconciler.machines import tunnels
 from jobs.storage.history import note
 from providers.booting import ssh_user
 from providers.registry import connection_for
 
 LOOK_SECONDS = 1
+EAGER_LOOK_SECONDS, EAGER_FOR = 0.05, 3  # after a submission, since a machine that is already on starts at once
 BOOT_TIME = timedelta(minutes=3)  # until then, a closed port is expected
 log = logging.getLogger(__name__)
 
 
 async def keep() -> None:
     held: dict[tuple[object, ...], asyncio.Task[None]] = {}
+    loop, submitted, eager_until = asyncio.get_running_loop(), asyncio.Event(), 0.0
+
+    def on_save(instance: Run, created: bool, **_: object) -> None:
+        if created and not instance.simulated:
+            loop.call_soon_threadsafe(submitted.set)
+
+    post_save.connect(on_save, Run)  # weakly, so for as long as this runs
     while not settings.PUBLIC_URL:
         try:
             wanted = {_key(row): row for row in await sync_to_async(_wanted)()}
@@ -36,7 +46,13 @@ async def keep() -> None:
             for key in [key for key, task in held.items() if key not in wanted or task.done()]:
                 held.pop(key).cancel()
             held |= {key: asyncio.create_task(_hold(row)) for key, row in wanted.items() if key not in held}
-        await asyncio.sleep(LOOK_SECONDS)
+        await asyncio.sleep(EAGER_LOOK_SECONDS)
+        if loop.time() > eager_until:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(submitted.wait(), LOOK_SECONDS)
+        if submitted.is_set():
+            submitted.clear()
+            eager_until = loop.time() + EAGER_FOR
 
 
 def _wanted() -> list[Tunnel]:

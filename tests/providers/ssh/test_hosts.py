@@ -16,6 +16,7 @@ from skyfare import cli
 from skyfare.agent import activity, sharing
 from skyfare.errors import BadInput, Forbidden, NotFound, Refused
 from skyfare.spec import Task
+from tests.cast import cast, market  # noqa: F401
 from tests.doors import as_member  # noqa: F401
 from tests.standins.gpus import gpu_list, nvidia_smi
 
@@ -66,7 +67,7 @@ def test_a_shape_costs_its_share_of_a_host_and_one_more_spans_hosts_of_all_sizes
     assert prices.capacity == [("RTX4090", 7)] and prices.problems == ["new: The host key has changed."]
 
 
-def test_an_admin_drains_in_python_the_cli_and_on_the_page(lab, cast, as_admin, capsys):
+def test_an_admin_drains_in_python_the_cli_and_on_the_page(lab, cast, as_admin, capsys):  # noqa: F811
     assert skyfare.drain_host("alice@10.0.0.1")["state"] == "drained" and room(lab)["1xRTX4090-8cpu-31gb-of4"] == 0
     assert (
         cli.main(["hosts", "undrain", "big"]) == cli.main(["hosts"]) == 0 and room(lab)["1xRTX4090-8cpu-31gb-of4"] == 3
