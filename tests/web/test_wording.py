@@ -17,7 +17,7 @@ SOURCE = ["accounts", "billing", "client/skyfare", "core", "jobs", "notification
 SOURCE += ["providers", "web"]
 # What these say is only ever printed in a terminal.
 NEVER_ON_A_PAGE = ("/cli/", "/migrations/", "/connection.py", "/local_server.py", "operations/supervisor.py")
-NEVER_ON_A_PAGE += ("/management/", "web/wording.py")
+NEVER_ON_A_PAGE += ("/management/", "web/wording.py", "ssh/gathering.py", "ssh/ssh_config.py")
 A_MESSAGE = re.compile(
     r"\b(reasons?|message|\w*problem|detail|fix|notes?|\w*error|explanation|help_text|why|flag|summary|obstacle)\b"
 )
