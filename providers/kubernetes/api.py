@@ -25,7 +25,7 @@ from providers.kubernetes.fields import Page
 TIMEOUT = (10, 60)
 PAGE = 500
 HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "Content-Type": "application/json"}
-POLICY = "`skyfare clouds policy kubernetes | kubectl apply -f -` grants what Skyfare needs."
+POLICY = "`skyfare clouds policy kubernetes` prints the rights that Skyfare needs, for `kubectl apply`."
 Json = dict[str, Any]
 _decoder = functools.cache(msgspec.json.Decoder)
 

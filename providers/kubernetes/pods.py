@@ -27,7 +27,7 @@ def launch(connection: Connection, launch: Launch) -> list[Machine]:
         except Exists:
             return find(connection, group)
         except Missing:
-            message = f"There is no namespace {api.namespace}. Create it, or connect with another --namespace."
+            message = f"There is no namespace {api.namespace}. Create it, or name another with --namespace."
             raise NoQuota(message, scope="account", cooldown_seconds=60) from None
         restricted = False
         for rank in range(group.size):

@@ -26,10 +26,7 @@ FLAGS = {
     "--token-file": Flag("token_file", "a service account's token, to use in place of the context's user", local=True),
     "--rate": Flag("rates", "GPU=X, in USD for an hour of one GPU; may be repeated", many=True, setting=True),
 }
-USE_A_TOKEN = (
-    "Use a service account: apply `skyfare clouds policy kubernetes`, and give its token with --token-file, as "
-    "docs/kubernetes.md shows."
-)
+USE_A_TOKEN = "Connect with a service account's token and `--token-file`. docs/kubernetes.md has the three commands."
 
 IN_CLUSTER = "in-cluster"
 CERTIFICATES = ("certificate-authority-data", "client-certificate-data", "client-key-data")
@@ -50,12 +47,12 @@ def sources(environ: Mapping[str, str], home: Path) -> Iterator[tuple[str, Mappi
 
 def gather(flags: Mapping[str, Any], text: str | None, name: str) -> Gathered:
     if text is not None and "kubeconfig" in flags:
-        raise Unusable("Give the kubeconfig once: with --kubeconfig, --file or --paste.")
+        raise Unusable("Give the kubeconfig once: with `--kubeconfig`, `--file` or `--paste`.")
     files = [Path(flags["kubeconfig"]).expanduser()] if "kubeconfig" in flags else []
     if files and not os.access(files[0], os.R_OK):
-        raise Unusable(f"Cannot read {files[0]}. Check the path after --kubeconfig.")
+        raise Unusable(f"Cannot read {files[0]}. Check the path after `--kubeconfig`.")
     if text is None and not (files := files or kubeconfig.paths(os.environ, Path.home())):
-        raise Unusable(f"There is no kubeconfig here. Give one with --kubeconfig, or use --host-identity for {HOST}.")
+        raise Unusable(f"There is no kubeconfig here. Give `--kubeconfig`, or use --host-identity for {HOST}.")
     document = kubeconfig.from_files(files) if text is None else kubeconfig.parse(text)
     context = kubeconfig.context_of(document, flags.get("context", ""))
     if "token_file" in flags:
