@@ -33,10 +33,12 @@ NOTHING = timedelta(0)
 SAVES: dict[str, Any] = {"folder": Folder.CHECKPOINT, "damaged": False}
 LAST_SAVES = f"""SELECT attempt_id, taken_at FROM jobs_checkpoint WHERE id IN (SELECT max(id) FROM jobs_checkpoint
     WHERE run_id = %s AND folder = '{Folder.CHECKPOINT}' AND NOT damaged GROUP BY attempt_id)"""
-LAUNCHED = f"""SELECT offer.id, sum(attempt.num_nodes) FROM pricing_offer offer
-    JOIN pricing_sighting seen ON seen.id = offer.sighting_id JOIN jobs_attempt attempt ON attempt.offer_id = offer.id
-    WHERE offer.available > 0 AND attempt.ended_at IS NULL AND attempt.end_reason != '{EndReason.REFUSED}'
-    AND attempt.created_at > seen.seen_at GROUP BY offer.id"""
+# Counted offer by offer, which reads only the new attempts. A join would read every open one.
+LAUNCHED = f"""SELECT * FROM (SELECT offer.id, (
+        SELECT sum(num_nodes) FROM jobs_attempt WHERE offer_id = offer.id AND ended_at IS NULL
+        AND created_at > seen.seen_at AND end_reason != '{EndReason.REFUSED}') AS nodes
+    FROM pricing_offer offer JOIN pricing_sighting seen ON seen.id = offer.sighting_id WHERE offer.available > 0
+) counted WHERE nodes > 0"""
 
 
 def wants_spot(run: Run) -> bool:
