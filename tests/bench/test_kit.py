@@ -132,7 +132,7 @@ def test_the_example_configs_load():
 def test_a_reclaimed_part_of_the_fleet_comes_back_once_from_its_checkpoints(new_server):
     program("redis-server")
     program("initdb", *services.POSTGRES_FOLDERS)
-    flags = ["--nodes", 7, "--nodes-per-run", 2, "--reclaim", 4, "--seconds", 2]
+    flags = ["--nodes", 7, "--nodes-per-run", 2, "--reclaim", 4, "--seconds", 2, "--cpu-percent", 80]
     report = new_server().json("bench", "fleet", *flags)
     expected = {"runs": 4, "reclaimed": 4, "recovered": 4, "restored": 4, "launches": 2}
     assert (expected | {"wrongly_lost": 0, "doubled": 0, "errors": {}}).items() <= report.items()
