@@ -56,7 +56,7 @@ def _measure(
     from django.db import connection, transaction
 
     from jobs.models import Attempt, Checkpoint, EndReason, Execution, Run, State
-    from jobs.pacing import accrual_seconds, heartbeat_seconds, log_seconds, progress_seconds
+    from jobs.pacing import accrual_seconds, heartbeat_seconds, is_behind, log_seconds, progress_seconds
 
     with transaction.atomic():  # the server is up, and would act on a run that had no attempt yet
         seeded = seeding.running(sizes, timedelta(seconds=accrual_seconds(args.nodes)))
@@ -95,6 +95,7 @@ def _measure(
         cloud.paces = {"log": log_seconds(), "report": progress_seconds(), "activity": progress_seconds()}
         joining = runner.get_loop().create_task(join())
         watch("joining", lambda: joining.done() and cloud.counts["began"] >= args.nodes)
+        watch("settling", lambda: not is_behind())  # or it would be putting off some of its work
         throttled.enter_context(throttle.children_held_to(args.cpu_percent / 100))
         began = usage.cpu_of_children()
         held_for = watch("fleet", lambda: False, args.seconds)
