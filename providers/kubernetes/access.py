@@ -52,7 +52,7 @@ def to(connection: Connection, *, afresh: bool = False) -> Access:
     token = given.get("token") or (_read(Path(given["tokenFile"])) if "tokenFile" in given else "")
     if "exec" in given:
         issued = _from_plugin(given, afresh)
-        token = issued.get("token", "")
+        token = str(issued.get("token") or "")
         certificate, key = issued.get("clientCertificateData", certificate), issued.get("clientKeyData", key)
     tls = _tls(authority, certificate, key, "insecure-skip-tls-verify" not in given)
     reach = given.get("tls-server-name"), given.get("proxy-url")

@@ -19,6 +19,11 @@ NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
 LABEL_VALUE = r"([A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?)?"
 LABEL_KEY = rf"({NAME}/)?{LABEL_VALUE[:-1]}"
 TAINT = rf"(?P<key>{LABEL_KEY})(=(?P<value>{LABEL_VALUE}))?(:(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
+DECIDED = {
+    "image": "Use the `images` setting",
+    "terminationGracePeriodSeconds": "Use the `notice_seconds` setting",
+    **dict.fromkeys(("command", "args", "restartPolicy"), ""),
+}
 POOL = "gpus=L4:4 cpus=48 memory=192 nodes=10 LABEL=VALUE"
 
 
@@ -102,6 +107,8 @@ def part_of_a_pod(text: str) -> dict[str, Any]:
             raise ValueError(f"`spec.{key}` is a list, with `- ` before each item")
     if not isinstance(spec.get("nodeSelector", {}), dict):
         raise ValueError("`spec.nodeSelector` has `label: value` lines")
+    for key in sorted(DECIDED.keys() & {*spec, *(spec.get("containers") or [{}])[0]}):
+        raise ValueError(f"Skyfare sets `{key}` itself. {DECIDED[key] or 'Leave it out'}")
     return dict(pod)
 
 

@@ -181,6 +181,7 @@ def test_a_redirect_is_not_followed(cluster):
         ({"node_pools": "gpus=L4:4"}, "cpus=48"),
         ({"node_selector": {"a b": "c"}}, "a label"),
         ({"pod_config": "containers: []"}, "`metadata` or `spec`"),
+        ({"pod_config": {"spec": {"containers": [{"image": "mine"}]}}}, "`images` setting"),
         ({"regions": ["us"]}, "--context"),
     ],
 )

@@ -93,13 +93,12 @@ def test_a_task_adds_to_its_pod_and_cannot_undo_the_accounts_rules_or_reach_the_
 
 
 def test_pods_fit_a_namespace_with_pod_security_a_limit_range_and_a_quota(cluster, node):
-    enforce = {"pod-security.kubernetes.io/enforce": "restricted"}
-    cluster.plane.call("PATCH", cluster.base, {"metadata": {"labels": enforce}})
+    cluster.enforce("restricted")
     limits = {"type": "Container", "max": {"cpu": "12", "memory": "40Gi"}, "maxLimitRequestRatio": {"memory": "2"}}
     cluster.call("POST", "limitranges", {"metadata": {"name": "range"}, "spec": {"limits": [limits]}})
     cluster.quota(**{"limits.cpu": "10", "requests.memory": "100Gi"})
     provider = connect(cluster.connection())
-    note = eventually(lambda: [each for each in provider.check() if each.name == "admission" and not each.ok])[0]
+    note = next(each for each in provider.check() if each.name == "admission")
     assert note.optional and "restricted" in note.detail and not cluster.leftovers()
     spec = Started(cluster).running().pod["spec"]
     assert spec["securityContext"]["runAsNonRoot"]

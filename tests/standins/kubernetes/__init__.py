@@ -97,6 +97,13 @@ class Cluster:
         path = f"resourcequotas/{name['metadata']['name']}"
         eventually(lambda: len(self.call("GET", path)["status"].get("used", ())) == len(hard))
 
+    def enforce(self, standard):
+        """A Pod Security Standard, or with None, none. Admission learns of it a moment later."""
+        labels = {"pod-security.kubernetes.io/enforce": standard}
+        self.plane.call("PATCH", self.base, {"metadata": {"labels": labels}})
+        plain = {"metadata": {"name": "plain"}, "spec": {"containers": [{"name": "job", "image": "any"}]}}
+        eventually(lambda: ("spec" in self.call("POST", "pods", plain, allow=[403], dryRun="All")) == (not standard))
+
     def pods(self):
         return self.call("GET", "pods", labelSelector="skyfare-attempt")["items"]
 

@@ -4,6 +4,7 @@ Whoever may launch a job writes this, so it is a list of what is allowed. Anythi
 mount a host's disk or another run's Secret.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,6 +52,9 @@ def read(config: Any) -> tuple[dict[str, Any], dict[str, str]]:
         for mount in [each for each in container.get("volumeMounts", []) if each.get("name") not in volumes]:
             container["volumeMounts"].remove(mount)
             left_out[f".pod_config.spec.containers[0].volumeMounts.{mount.get('name')}"] = "It has no volume."
+    # Or a task could name one of the account's volumes, and mount it as it pleased.
+    for each in [*spec.get("volumes", []), *(m for c in spec.get("containers", []) for m in c.get("volumeMounts", []))]:
+        each["name"] = f"skyfare-task-{each.get('name')}"
     return pod, left_out
 
 
@@ -95,5 +99,7 @@ def _oversteps(item: Mapping[str, Any], shape: Any, index: int) -> bool:
         return index > 0
     if shape is TOLERATION:  # with no key, or one of the cluster's own, it would get past a cordon
         return not item.get("key") or item["key"].partition("/")[0].endswith("kubernetes.io")
+    if shape is PULL_SECRET:  # another run's holds its registry's password
+        return bool(re.fullmatch("skyfare-[0-9a-f]{16}", item.get("name", "")))
     own_name = item.get("name", "").lower().startswith(("skyfare", "nvidia_visible", "amd_visible"))
-    return (own_name and shape is not PULL_SECRET) or item.get("mountPath", "").startswith(OWN_FOLDERS)
+    return own_name or item.get("mountPath", "").startswith(OWN_FOLDERS)

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from skyfare.clouds.reading import Unusable, text_of
+from skyfare.clouds.reading import Unusable, json_object, text_of
 
 SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 FILES = ("certificate-authority", "client-certificate", "client-key")
@@ -18,12 +18,17 @@ NOT_ONE = "That is not a kubeconfig. Give the output of `kubectl config view --m
 
 def parse(text: Any) -> dict[str, Any]:
     try:
-        document = yaml.safe_load(text) if isinstance(text, str) else text
+        document = _load(text) if isinstance(text, str) else text
     except (yaml.YAMLError, RecursionError, ValueError):
         raise Unusable(NOT_ONE) from None
     if not isinstance(document, Mapping) or not any(map(document.get, SECTIONS)):
         raise Unusable(NOT_ONE)
     return dict(document)
+
+
+def _load(text: str) -> Any:
+    """JSON is YAML too, unless it is indented with tabs."""
+    return (text.lstrip().startswith("{") and json_object(text)) or yaml.safe_load(text)
 
 
 def entries(document: Mapping[str, Any], section: str) -> dict[str, dict[str, Any]]:
