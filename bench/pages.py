@@ -8,17 +8,13 @@ For every ten runs there is a machine outside Skyfare, with a charge for most da
 import argparse
 import copy
 import itertools
-import json
 import random
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from bench.kit import database
+from bench.kit import page_times
 from skyfare.dimensions import LABELS
 
 INVENTED = 1000
@@ -32,6 +28,7 @@ PAGES = {
         "/runs/?q=nothing-has-this",
         "/runs/new/",
         "/runs/{run}/",
+        "/experiments/",
         "/prices/",
         "/prices/?gpu=A100",
         "/spend/",
@@ -61,22 +58,24 @@ PAGES = {
 }
 
 
-def _prepare(runs: int) -> None:
-    from django.core.management import call_command
+def prepare(runs: int) -> dict[str, Any]:
     from django.utils import timezone
 
     from accounts.models import Team, User
     from billing.accrual import rollup
+    from billing.models import Bill, Charge
     from operations.demo import history
     from pricing.models import Sighting
 
-    call_command("migrate", verbosity=0)
     if not User.objects.filter(username="member").exists():
         history.fill(User.objects.create_superuser("admin"), INVENTED)
         _multiply(runs // INVENTED)
         User.objects.create_user("member").teams.set(Team.objects.filter(name__in=["vision", "speech"]))
     Sighting.objects.update(seen_at=timezone.now())
     rollup.mark([timezone.now().date()])  # as it always is while anything runs
+    billed = Charge.objects.filter(record__isnull=False, pk__lt=10**6).latest("pk").record
+    assert billed
+    return {"run": billed.attempt.run.name, "bill": Bill.objects.latest("rows").pk, "month": time.strftime("%Y-%m")}
 
 
 def _multiply(times: int) -> None:
@@ -137,57 +136,15 @@ def _add_outside(count: int) -> None:
             cursor.execute(f"INSERT INTO {table} ({kept}, subject_id, resource) {rows}", [subject.pk, subject.name])
 
 
-def _measure(repeats: int) -> dict[str, Any]:
-    """The time is this process's CPU time, which includes SQLite's and which a busy host disturbs least."""
-    from django.db import connection
-    from django.test import Client
-    from django.test.utils import CaptureQueriesContext
-
-    from accounts.models import User
-    from billing.models import Bill, Charge
-
-    billed = Charge.objects.filter(record__isnull=False, pk__lt=10**6).latest("pk").record
-    assert billed
-    names = {"run": billed.attempt.run.name, "bill": Bill.objects.latest("rows").pk, "month": time.strftime("%Y-%m")}
-    found = {}
-    for role, pages in PAGES.items():
-        client = Client(HTTP_HOST="localhost")
-        client.force_login(User.objects.get(username=role))
-        for page in pages:
-            times = []
-            for _ in range(repeats + 1):
-                began = time.process_time()
-                with CaptureQueriesContext(connection) as queries:
-                    status = client.get(page.format(**names)).status_code
-                times.append(time.process_time() - began)
-                if status != 200:
-                    raise SystemExit(f"{page} answered {status}")
-            found[f"{role} {page}"] = {"ms": round(statistics.median(times[1:]) * 1000, 1), "queries": len(queries)}
-    return found
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs=2, default=[10_000, 100_000])
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the installations here, and use them again")
-    parser.add_argument("--only", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.only:
-        database.use(args.keep)
-        _prepare(args.only)
-        print(json.dumps(_measure(args.repeats)))
-        return
-    results = []
     with tempfile.TemporaryDirectory() as scratch:
-        for runs in args.runs:
-            options = [f"--only={runs}", f"--repeats={args.repeats}", f"--keep={args.keep or scratch}/{runs}"]
-            results.append(json.loads(subprocess.check_output([sys.executable, "-m", "bench.pages", *options])))
-    print(f"{'page':48}{args.runs[0]:>10,} runs{args.runs[1]:>10,} runs   ratio  queries")
-    for page, few in results[0].items():
-        many = results[1][page]
-        times = f"{few['ms']:12.1f} ms{many['ms']:12.1f} ms{many['ms'] / few['ms']:8.1f}"
-        print(f"{page:48}{times}  {few['queries']} -> {many['queries']}")
+        sizes = {f"{runs:,} runs": (Path(args.keep or scratch, str(runs)), (runs,)) for runs in args.runs}
+        page_times.compare(prepare, sizes, PAGES, args.repeats)
 
 
 if __name__ == "__main__":

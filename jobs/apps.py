@@ -10,6 +10,7 @@ class JobsConfig(AppConfig):
         from jobs.clouds import trial
         from jobs.clusters import autostop, commands, monitor, power
         from jobs.experiments import turns
+        from jobs.experiments.results import describe_parameters
         from jobs.models import Kind
         from jobs.models.policies import seed_policies
         from jobs.runs import activity, migration_costs, outlook
@@ -19,6 +20,7 @@ class JobsConfig(AppConfig):
         extensions.run_describers.extend(
             [activity.describe, autostop.describe, migration_costs.describe, outlook.describe]
         )
+        extensions.run_describers.append(describe_parameters)
         steps = monitor.watch, commands.collect, power.watch_without_machines, power.switch
         extensions.drivers[Kind.CLUSTER] = extensions.Driver(*steps)
         post_migrate.connect(seed_policies, sender=self)

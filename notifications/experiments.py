@@ -86,7 +86,7 @@ def _receivers(experiment: Experiment, since: datetime) -> list[Subscription]:
 
 def _body(experiment: Experiment) -> dict[str, Any]:
     data = results.summary(experiment, results.goal_of(experiment, results.metric_names(experiment)))
-    varied = differing(results.parameters(experiment).values())
+    varied = differing(results.parameters(experiment.runs).values())
     sentences = [
         f"The experiment {experiment} has ended: {counts_text(data['counts'])}.",
         best_text(data, varied) if data["best"] else "No run has a result to rank by.",

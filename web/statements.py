@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST
 from rest_framework.exceptions import ValidationError
 
 from accounts.access import require_admin, signed_in
+from accounts.models import User
 from api.base import valid
 from api.billing.statements import MailWish, MonthToClose, StatementQuery, month_of
 from billing.days import DAY, next_month
@@ -21,6 +22,7 @@ from billing.statements import closing, export, mail, report
 from skyfare import statements
 from skyfare.dimensions import DIMENSIONS, LABELS
 from skyfare.errors import BadInput, NotFound, Refused
+from web.experiments.links import pages_of
 
 
 def checked(shape: Any, data: QueryDict) -> dict[str, Any]:
@@ -60,6 +62,8 @@ def statement(request: HttpRequest) -> HttpResponseBase:
         "adjustments": [each | {"name": statements.name_of(found, each["key"])} for each in found["adjustments"]],
         "internal": statements.internal_lines(found),
         "about_internal": statements.INTERNAL,
+        "pages": pages_of(user, [row["key"] for row in found["rows"]]) if by == "experiment" else {},
+        "causes": [each | {"page": _page_of(user, each)} for each in found["causes"]],
         "here": _link(month, by, simulated),
         "months": month_choices(month, simulated),
         "groups": [(each, _link(month, each.name, simulated)) for each in LABELS],
@@ -69,6 +73,10 @@ def statement(request: HttpRequest) -> HttpResponseBase:
         "mail": mail.wish_json(user),
     }
     return render(request, "web/statement/statement.html", context)
+
+
+def _page_of(user: User, cause: dict[str, Any]) -> str | None:
+    return pages_of(user, [cause["experiment"]], cause["team"]).get(cause["experiment"])
 
 
 def _table(table: statements.Table) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from web import (
     statements,
 )
 from web.accounts import account, sign_in, teams
+from web.experiments import actions as experiment_actions
+from web.experiments import views as experiments
 from web.outside import views as outside
 from web.runs import cancelling, detail, download, listing, log, metrics
 from web.spend.owned import owned_machines
@@ -40,6 +42,11 @@ urlpatterns = [
     path("runs/<str:name>/log/download/", log.download, name="run-log-download"),
     path("runs/<str:name>/download/", download.download, name="run-download"),
     path("runs/<str:name>/power/", detail.power, name="cluster-power"),
+    path("experiments/", experiments.experiment_list, name="experiments"),
+    path("experiments/<path:name>/cancel/", experiment_actions.cancel),
+    path("experiments/<path:name>/retry/", experiment_actions.retry_failed),
+    path("experiments/<path:name>/continue/", experiment_actions.continue_run),
+    path("experiments/<path:name>/", experiments.experiment_detail),
     path("services/", services.service_list, name="services"),
     path("services/<str:name>/down/", services.take_down, name="service-down"),
     path("plotly.js", charts.script),

@@ -31,6 +31,7 @@ COMMANDS = {
     "download": "the Download results button",
     "hosts list": "the Clouds page",
     "hosts trust": "the Trust the new key button",
+    "experiment": "the Experiments page",
     "launch FILE --resume-from": "the Continue with changes button",
     "logs": "the log of {}",
     "offers": "the Prices page",

@@ -36,6 +36,7 @@ class ListedExperimentJson(serializers.Serializer):
     last_submitted_at = serializers.DateTimeField()
     accrued = serializers.CharField(allow_null=True, help_text="In USD, by its real runs.")
     simulated_accrued = serializers.CharField(allow_null=True)
+    internal = serializers.CharField(allow_null=True, help_text="In USD, on your own machines.")
 
 
 class ProgressJson(serializers.Serializer):
@@ -54,6 +55,8 @@ class ExperimentJson(ProgressJson):
     simulated_cost = serializers.DictField(allow_null=True, help_text="Of the runs that `cost` leaves out.")
     goal = serializers.DictField(allow_null=True, help_text="The `metric` and `direction` that rank its runs.")
     best = serializers.DictField(allow_null=True, help_text="The `run`, its last `value` and its `params`.")
+    forecast = serializers.DictField(allow_null=True, help_text="What it should have accrued by its end, as `cost`.")
+    saved = serializers.DictField(allow_null=True, help_text="An estimate of what stopping runs early saved.")
     sweeps = serializers.ListField(child=serializers.DictField())
     varied = serializers.ListField(child=serializers.CharField(), help_text="The parameters that differ.")
     runs = serializers.ListField(child=serializers.DictField(), help_text="Each a run, with `params` and `metrics`.")

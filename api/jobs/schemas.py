@@ -149,6 +149,7 @@ class RunJson(serializers.Serializer):
     gpu_use = serializers.DictField(allow_null=True, help_text="The mean so far, and what idle GPUs cost.")
     autostop = serializers.DictField(allow_null=True, help_text="What becomes of a cluster once it is idle.")
     flag = serializers.CharField(allow_null=True)
+    params = serializers.DictField(child=serializers.CharField(), help_text="Its `envs`, as written.")
     cost = serializers.DictField()
 
 

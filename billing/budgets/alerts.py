@@ -13,6 +13,7 @@ from accounts.people import can_email
 from billing.budgets.status import BudgetStatus
 from billing.models import Alert
 from core.fields import unseal
+from jobs.experiments.lookup import url_of
 from notifications import webhooks
 from skyfare.display import money, rounded_parts
 from skyfare.errors import SkyfareError
@@ -68,7 +69,8 @@ def deliver() -> None:
 def _send(alert: Alert, channel: str) -> str:
     """Returns what went wrong, without the webhook's URL."""
     budget = alert.budget
-    text = alert.text + (f" {settings.PUBLIC_URL}/spend/" if settings.PUBLIC_URL else "")
+    page = url_of(budget.experiment, budget.team.name if budget.team else None) if budget.experiment else "/spend/"
+    text = alert.text + (f" {settings.PUBLIC_URL}{page}" if settings.PUBLIC_URL else "")
     try:
         if channel == "email":
             if not can_email():

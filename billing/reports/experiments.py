@@ -34,6 +34,7 @@ def describe(viewer: User, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any
     under_way = Counter(Run.objects.filter(state__in=UNDER_WAY).values_list("team", "experiment"))
     spend = report(Scope(viewer), "team", "experiment")
     accrued = {(*row.keys, row.simulated): row.accrued for row in spend if row.accrued}
+    internal = {row.keys: row.internal for row in spend if row.internal is not None and not row.simulated}
     return [
         {
             "name": (name := row["experiment"]),
@@ -43,6 +44,7 @@ def describe(viewer: User, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any
             "last_submitted_at": iso(newest[row["newest"]].created_at),
             "accrued": money_text(accrued.get((team, name, False))),
             "simulated_accrued": money_text(accrued.get((team, name, True))),
+            "internal": money_text(internal.get((team, name))),
         }
         for row in rows
     ]
@@ -67,6 +69,6 @@ def _row(run: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cost(cost: dict[str, Any]) -> dict[str, Any]:
-    amounts = {"accrued_usd": "accrued", "unbilled_usd": "unbilled", "billed": "billed"}
+    amounts = {"accrued_usd": "accrued", "unbilled_usd": "unbilled", "internal_usd": "internal", "billed": "billed"}
     cells = {column: cost[key] and Decimal(cost[key]) for column, key in amounts.items()}
     return cells | {"billed_currency": cost["billed"] and cost["currency"], "cost_status": cost["status"]}

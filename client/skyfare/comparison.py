@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
@@ -98,6 +98,16 @@ def settings_text(parameters: Mapping[str, str], names: Iterable[str], most: int
     pairs = [f"{name}={' '.join(parameters[name].split())}" for name in names if name in parameters]
     cut = [pair if len(pair) <= 50 else f"{pair[:49]}…" for pair in pairs[:most]]
     return ", ".join(cut + ["…"] * (len(pairs) > most))
+
+
+def settings_of(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each run of a list, the parameters in which the listed runs of its experiment differ."""
+    alike: dict[tuple[str, str], list[Mapping[str, str]]] = {}
+    for run in runs:
+        if run["experiment"]:
+            alike.setdefault((run["team"], run["experiment"]), []).append(run["params"])
+    varied = {key: differing(each) for key, each in alike.items()}
+    return [settings_text(run["params"], varied.get((run["team"], run["experiment"]), ()), most=4) for run in runs]
 
 
 def best_text(experiment: Mapping[str, Any], varied: Iterable[str]) -> str:

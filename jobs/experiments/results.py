@@ -1,17 +1,21 @@
 """An experiment as JSON: its runs side by side, the best of them, and what all of it cost."""
 
 import sys
+from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from django.db.models import Case, QuerySet, When
 
 from core.money import money_text
+from core.times import iso
+from jobs.experiments.forecast import forecast, spent_by
 from jobs.experiments.lookup import Experiment
 from jobs.experiments.progress import progress
+from jobs.experiments.savings import saved_by_stopping
 from jobs.extensions import cost_totals
-from jobs.models import Series, State, Sweep
+from jobs.models import Run, Series, State, Sweep
 from jobs.runs import descriptions
-from jobs.storage import metrics
 from skyfare.comparison import Goal, by_interest, differing, likely_direction
 from skyfare.errors import BadInput
 from skyfare.spec.base import did_you_mean
@@ -54,9 +58,9 @@ def best_of(experiment: Experiment, goal: Goal | None) -> dict[str, Any] | None:
     return {"run": found[0], "value": found[1], **goal._asdict(), "params": parameters_of(found[2] or {})}
 
 
-def parameters(experiment: Experiment) -> dict[int, dict[str, str]]:
+def parameters(runs: QuerySet[Run]) -> dict[int, dict[str, str]]:
     """By run id."""
-    rows = experiment.runs.order_by("pk").values_list("pk", "document__envs")
+    rows = runs.order_by("pk").values_list("pk", "document__envs")
     return {pk: parameters_of(envs or {}) for pk, envs in rows}
 
 
@@ -74,27 +78,44 @@ def costs(experiment: Experiment) -> dict[str, Any]:
 
 def _sweep_json(sweep: Sweep) -> dict[str, Any]:
     kept = ("id", "simulated", "max_parallel", "used_up", "halve_from", "halving_factor")
-    return {name: getattr(sweep, name) for name in kept} | {"max_cost": money_text(sweep.max_cost)}
+    amounts = {"max_cost": money_text(sweep.max_cost), "accrued": money_text(spent_by(sweep))}
+    return {**{name: getattr(sweep, name) for name in kept}, **amounts, "created_at": iso(sweep.created_at)}
+
+
+def _saved(runs: QuerySet[Run]) -> dict[str, Any] | None:
+    """By stopping runs early. It is unknown until their sweep has a run that finished."""
+    if not (stopped := saved_by_stopping(runs)):
+        return None
+    if not (known := [each for each in stopped.values() if each]):
+        return {"runs": len(stopped), "cost": None, "gpu_hours": None}
+    cost, gpu_hours = map(sum, zip(*known, strict=True))
+    return {"runs": len(known), "cost": money_text(Decimal(cost)), "gpu_hours": round(gpu_hours, 4)}
 
 
 def summary(experiment: Experiment, goal: Goal | None) -> dict[str, Any]:
     """All but the runs, in a number of queries that does not grow with them."""
+    whole, sweeps = progress(experiment) | costs(experiment), list(sweeps_of(experiment))
+    simulated, accrued = whole["simulated"], Decimal(whole["cost"]["accrued"])
     return {
-        **progress(experiment),
-        **costs(experiment),
+        **whole,
         "goal": goal and goal._asdict(),
         "best": best_of(experiment, goal),
-        "sweeps": [_sweep_json(each) for each in sweeps_of(experiment)],
+        "forecast": forecast(experiment, sweeps, simulated, accrued) if whole["state"] == State.RUNNING else None,
+        "saved": _saved(experiment.runs.filter(simulated=simulated)),
+        "sweeps": [_sweep_json(each) for each in sweeps],
     }
 
 
 def describe(experiment: Experiment, metric: str = "", direction: str = "") -> dict[str, Any]:
     # The summary is read first, so that one that says "ended" comes with runs that have.
     whole = summary(experiment, goal_of(experiment, metric_names(experiment), metric, direction))
-    runs = list(experiment.runs.prefetch_related("user", "team", "policy").order_by("pk"))
-    described, logged = descriptions.describe(runs), metrics.summaries(experiment.runs.values("pk"))
-    for run, json in zip(runs, described, strict=True):
-        json["params"] = parameters_of(run.document.get("envs") or {})
-        json["metrics"] = {name: each.as_json() for name, each in logged[run.pk].items()}
-        json["stopped_at_step"] = run.stopped_at_step
+    runs = experiment.runs.prefetch_related("user", "team", "policy").defer("document").order_by("pk")
+    described = descriptions.describe(list(runs))
     return {**whole, "varied": differing([each["params"] for each in described]), "runs": described}
+
+
+def describe_parameters(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
+    """Adds `params` and `stopped_at_step`. Lists leave out a run's document, of which this reads only one part."""
+    found = parameters(Run.objects.filter(pk__in=[run.pk for run in runs]))
+    for run, json in zip(runs, described, strict=True):
+        json["params"], json["stopped_at_step"] = found.get(run.pk, {}), run.stopped_at_step

@@ -16,7 +16,7 @@ from billing.bills import ledger, summaries
 from billing.days import DAY, midnight, next_month
 from billing.models import USD, Bill, Bucket, Budget, Charge, DailyAccrual, Import
 from core.money import exact_text, to_millionths
-from operations.demo import invented, outside
+from operations.demo import invented, outside, sweep
 from operations.demo.rows import Rows, drift
 from pricing import offers, polling
 from pricing.models import Offer, PriceChange
@@ -58,9 +58,12 @@ def fill(user: User, count: int = RUNS) -> dict[str, Any]:
 def _add_runs(count: int, teams: dict[str, Team], listed: list[Offer]) -> int:
     now, owner = timezone.now(), User.objects.create_user(DEMO_OWNER, is_service=True)
     rows, bills = Rows(owner, teams, listed), _Bills(now.date())
-    for serial, each in enumerate(invented.invent(count, now - DAYS * DAY, now, listed), 1):
-        rows.add_run(each, serial)
+    swept = list(sweep.invent(now, listed))
+    every = [*invented.invent(count - len(swept), now - DAYS * DAY, now, listed), *swept]
+    every.sort(key=lambda past: past.attempts[0].started_at)
+    runs = [(rows.add_run(past, serial), past) for serial, past in enumerate(every, 1)]
     bills.charge(rows.store())
+    sweep.store([(run, past) for run, past in runs if past.losses])
     rollup.mark(now.date() - n * DAY for n in range(DAYS + 1))
     return bills.close()
 

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -55,6 +55,9 @@ class PastAttempt:
 class PastRun:
     experiment: Experiment
     attempts: list[PastAttempt]
+    envs: dict[str, str] = field(default_factory=dict)
+    losses: dict[int, float] = field(default_factory=dict)  # by step, for a run that has curves
+    reason: str = ""  # for its end, where that is not the usual one
 
 
 def invent(count: int, start: datetime, end: datetime, offers: Sequence[Offer]) -> Iterator[PastRun]:

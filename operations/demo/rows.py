@@ -66,12 +66,14 @@ class Rows:
         Attempt.objects.bulk_update([attempt for attempt, _ in self.resumed], ["restored"], 500)
         return self.pending[DailyAccrual]
 
-    def add_run(self, invented: PastRun, serial: int) -> None:
+    def add_run(self, invented: PastRun, serial: int) -> Run:
         experiment, first, last = invented.experiment, invented.attempts[0], invented.attempts[-1]
         reason, exit_code = ENDINGS[last.end_reason]
         labels = {"experiment": experiment.name, "model_family": experiment.family}
         gpus = {"accelerators": f"{first.offer.accelerator}:{first.offer.count}"}
         document = {"name": experiment.name, "resources": gpus, "run": "echo This run is part of the demo.", **labels}
+        document |= {"envs": invented.envs} if invented.envs else {}
+        reason = invented.reason or reason
         ended = {"state": last.end_reason, "exit_code": exit_code, "ended_at": last.ended_at, "document": document}
         run = Run(
             name=f"{experiment.name}-{first.started_at:%Y%m%d}-{serial}", team=self.teams[experiment.team],
@@ -86,6 +88,7 @@ class Rows:
         text = "".join(f"{line}\n" for line in self._history(run, invented, attempts)).encode()
         command.log_size = len(text)
         self._add(LogChunk(command=command, end=len(text), size=len(text), data=text))
+        return run
 
     def _attempt(self, run: Run, experiment: Experiment, past: PastAttempt, serial: int, number: int) -> Attempt:
         offer = past.offer
@@ -141,7 +144,8 @@ class Rows:
                 saved = Checkpoint(run=run, attempt=attempt, number=number, step=step, size=size, pruned=True)
                 saved.taken_at = saved.committed_at = at
                 self._add(saved)
-                yield f"step {step:>6}  loss {0.4 + 3 / math.sqrt(number + 1):.4f}  checkpoint {number} saved"
+                loss = invented.losses.get(step, 0.4 + 3 / math.sqrt(number + 1))
+                yield f"step {step:>6}  loss {loss:.4f}  checkpoint {number} saved"
             if past.end_reason == EndReason.RECLAIMED:
                 yield note(past.ended_at, State.MIGRATING, f"{attempt.place} reclaimed the machine.")
         yield note(invented.attempts[-1].ended_at, run.state, run.reason)

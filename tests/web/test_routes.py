@@ -68,6 +68,12 @@ RULES = {
     "GET runs/<>/log/download/": TEAM_READS,
     "GET runs/<>/download/": TEAM_ACTS,
     "POST runs/<>/power/": (TEAM_ACTS, {"to": "stop"}),
+    "GET experiments/": USERS,
+    "GET experiments/<>/": TEAM_READS,
+    **{
+        f"POST experiments/<>/{verb}/": (TEAM_ACTS, {"run": "sweep-of-vision"})
+        for verb in ("cancel", "retry", "continue")
+    },
     "GET services/": USERS,
     "POST services/<>/down/": TEAM_ACTS,
     "GET plotly.js": USERS,

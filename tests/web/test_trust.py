@@ -1,12 +1,10 @@
 """Pages in a browser, on a server with no workers, so that every run stays in the state that its test gives it."""
 
 import json
-import threading
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from django.core.handlers.wsgi import WSGIHandler
 from django.db import transaction
 from django.utils import timezone
 from playwright.sync_api import expect
@@ -23,34 +21,9 @@ from providers.registry import provider_for, sandbox_account
 from tests.cast import post
 from tests.servers import HEADER
 from tests.standins import STAND_INS
-from tests.web.browser import Visitor
 
 ON_DEMAND = "aws,us-east-1a,p4d,A100,8,on-demand,30,5"
 PHONE = {"viewport": {"width": 360, "height": 740}}
-
-
-@pytest.fixture
-def visit(browser, live_server, transactional_db, settings, tmp_path, monkeypatch):
-    """Opens a page as one of the cast."""
-    settings.HOME, visitors, turn, answer = tmp_path, [], threading.Lock(), WSGIHandler.__call__
-
-    def one_at_a_time(*request):  # on SQLite, the server's threads share one connection
-        with turn:
-            return answer(*request)
-
-    def visit(client, path, **options):
-        visitors.append(visitor := Visitor(browser, live_server.url.replace("localhost", "127.0.0.1"), **options))
-        name = settings.SESSION_COOKIE_NAME
-        visitor.page.context.add_cookies([{"name": name, "value": client.cookies[name].value, "url": visitor.site}])
-        visitor.page.goto(path)
-        return visitor.page
-
-    monkeypatch.setattr(WSGIHandler, "__call__", one_at_a_time)
-    yield visit
-    for visitor in visitors:
-        visitor.leave()
-    with turn:
-        pass
 
 
 @transaction.atomic

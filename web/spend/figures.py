@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from billing.models import USD
 from billing.reports.query import Row
+from jobs.experiments.lookup import url_of
 from providers.models import CLOUD_NAMES
 from skyfare.dimensions import DIMENSIONS, LABELS
 from web import charts
@@ -26,6 +27,7 @@ class Line:
     change: Decimal | None = None
     billed_width: float = 0  # percentages of the longest bar
     accrued_width: float = 0
+    page: str = ""  # an experiment's own
 
     @property
     def row(self) -> Row:
@@ -60,7 +62,9 @@ def lines(
         else:
             link, runs_link = query.into(dimension, key, BELOW.get(dimension, "run")), query.into(dimension, key)
         change, usd = shown[key].change_from((before or {}).get(key)), shown[key].usd
-        return Line(line_name(dimension, key), spend, link, runs_link, change, width(usd.billed), width(usd.unbilled))
+        page = url_of(key, query.labels.get("team")) if dimension == "experiment" and key else ""
+        widths = width(usd.billed), width(usd.unbilled)
+        return Line(line_name(dimension, key), spend, link, runs_link, change, *widths, page)
 
     others = [Line(f"{DIMENSIONS[dimension].plural} on other pages", parts[-1])] if rest else []
     return [*map(line, shown, parts), *others]

@@ -16,6 +16,7 @@ from billing.reports.ranking import runs_by_savings
 from billing.savings import report, runs
 from billing.savings.kinds import KINDS, Saving
 from skyfare.display import rounded_parts
+from web.experiments.links import pages_of
 from web.spend import figures
 from web.spend.controls import controls
 from web.spend.query import SpendQuery
@@ -45,10 +46,11 @@ def savings(request: HttpRequest) -> HttpResponseBase:
     else:
         shown, more = priced[(page - 1) * PAGE : page * PAGE], len(priced) > page * PAGE
     parts = _rounded([*shown, *_rest(priced, shown)])
-    totals = report.totals(parts)
+    totals, team = report.totals(parts), query.labels.get("team")
     context = {
         **controls(query),
         "lines": [_line(query, by, each) for each in parts],
+        "pages": pages_of(signed_in(request), [each.key for each in shown], team) if by == "experiment" else {},
         "could_save": {each.currency: each.could_save for each in totals},
         "spent": {each.currency: each.spent for each in totals},
         "kinds": _by_kind(priced),

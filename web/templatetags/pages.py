@@ -10,10 +10,12 @@ from django.templatetags.static import static
 from django.utils import timezone
 from django.utils.html import format_html
 
+from jobs.experiments.lookup import url_of
 from providers.models import CLOUD_NAMES
-from skyfare import display
+from skyfare import comparison, display
 from web import charts
 from web.charts import tint
+from web.experiments.links import pages_of
 from web.runs import holding
 from web.wording import for_page
 
@@ -22,6 +24,9 @@ register.simple_tag(charts.script_url, name="plotly_url")
 register.filter("as_json", json.dumps)
 register.filter(display.probes_text)
 register.filter(display.worked_on)
+register.filter(display.billed_text)
+register.filter(comparison.outcome_of)
+register.filter("experiment_url", url_of)
 register.filter(display.has_cloud_part)
 register.filter(display.terms)
 UNKNOWN = "–"
@@ -50,6 +55,11 @@ def round_money(amount: Decimal | str | None, currency: str = "USD") -> str:
     if amount and Decimal(amount) >= 100:
         return money(round(Decimal(amount), 0), currency).replace(".00", "")
     return money(amount, currency)
+
+
+@register.filter
+def at(values: dict[str, Any], key: str) -> Any:
+    return values[key]
 
 
 @register.filter
@@ -100,6 +110,12 @@ def tab(context: Any, path: str, label: str) -> str:
     return format_html('<a href="{}" aria-current="page">{}</a>' if current else '<a href="{}">{}</a>', path, label)
 
 
+@register.simple_tag(takes_context=True)
+def experiment_page(context: Any, name: str | None, team: object = None) -> str:
+    """Its address, if it has runs that the reader may see."""
+    return pages_of(context["user"], [name], str(team or "")).get(name or "", "")
+
+
 @register.inclusion_tag("parts/copy.html")
 def copyable(text: str) -> dict[str, str]:
     return {"text": text}
@@ -111,10 +127,10 @@ def show_field(field: Any) -> dict[str, Any]:
 
 
 @register.filter
-def with_rates(runs: list[dict[str, Any]]) -> list[tuple[dict[str, Any], Decimal | None]]:
-    """Each described run with what it costs an hour now, so that no table of runs can leave that out."""
+def with_rates(runs: list[dict[str, Any]]) -> list[tuple[dict[str, Any], Decimal | None, str]]:
+    """Each described run with what it costs an hour now and what sets it apart, so that no table leaves those out."""
     rates = holding.rates([run["id"] for run in runs])
-    return [(run, rates.get(run["id"])) for run in runs]
+    return [(run, rates.get(run["id"]), text) for run, text in zip(runs, comparison.settings_of(runs), strict=True)]
 
 
 @register.filter

@@ -43,7 +43,8 @@ def _experiment(args: Namespace) -> None:
 def _show_list(found: list[dict[str, Any]]) -> None:
     def accrued(each: dict[str, Any]) -> str | None:
         simulated = each["simulated_accrued"] and f"{money(each['simulated_accrued'])} (simulated)"
-        return " and ".join(filter(None, [each["accrued"] and money(each["accrued"]), simulated])) or None
+        internal = each["internal"] and f"{money(each['internal'])} internal"
+        return " and ".join(filter(None, [each["accrued"] and money(each["accrued"]), simulated, internal])) or None
 
     rows = [(_cell(each["name"], 60), each["team"], each["runs"], each["under_way"], accrued(each)) for each in found]
     text = output.table(("NAME", "TEAM", "RUNS", "UNDER WAY", "ACCRUED"), rows)
@@ -65,6 +66,11 @@ def show(found: dict[str, Any]) -> None:
     for cost, simulated in ((found["cost"], found["simulated"]), (found["simulated_cost"], True)):
         if cost:
             lines.append(total_text(cost, simulated))
+    estimate = "(estimated, simulated)" if found["simulated"] else "(estimated)"
+    if found["forecast"]:
+        lines.append(f"Forecast for all of it: {money(found['forecast']['cost'])} {estimate}.")
+    if (saved := found["saved"]) and saved["cost"]:
+        lines.append(f"Stopping early saved {money(saved['cost'])} and {saved['gpu_hours']:,.4g} GPU-hours {estimate}.")
     return output.show(found, "\n".join(lines))
 
 

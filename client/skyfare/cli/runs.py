@@ -8,6 +8,7 @@ from skyfare.cli import experiments, output
 from skyfare.cli.activity import activity_lines
 from skyfare.cli.output import EXIT_STATUS, UNFINISHED, elapsed, table
 from skyfare.clouds import CLOUD_NAMES
+from skyfare.comparison import settings_of
 from skyfare.dimensions import LABELS
 from skyfare.display import accrued_parts, accrued_text, money, rounded_parts, terms, total_text, worked_on
 from skyfare.errors import BadInput, NotFound
@@ -48,7 +49,11 @@ def show_runs(runs: list[dict[str, Any]]) -> None:
         )
         for run in runs
     ]
-    return output.show(runs, table(("ID", "NAME", "KIND", "STATE", "WHERE", "USER", "TEAM", "TIME", "ACCRUED"), rows))
+    header = ["ID", "NAME", "KIND", "STATE", "WHERE", "USER", "TEAM", "TIME", "ACCRUED"]
+    if not any(settings := settings_of(runs)):
+        return output.show(runs, table(header, rows))
+    with_settings = [(*row, text or None) for row, text in zip(rows, settings, strict=True)]
+    return output.show(runs, table([*header, "PARAMETERS"], with_settings))
 
 
 def where(run: dict[str, Any]) -> str | None:
