@@ -22,8 +22,8 @@ class Lab:
         run.user = run.team.members.first() or run.user
         run.document = {"run": "true", "envs": envs or {}}
         run.ended_at = timezone.now() if run.state in ENDED else None
+        run.created_at = start = timezone.now().replace(microsecond=0) - timedelta(hours=2)
         run.save()
-        start = timezone.now().replace(microsecond=0) - timedelta(hours=2)
         if cost is not None:
             attempt = self.books.attempt(run, f"i-{name}", price=cost, start=start)
             run.attempts.filter(pk=attempt.pk).update(accrued=cost)
