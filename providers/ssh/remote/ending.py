@@ -15,6 +15,7 @@ from providers.ssh.remote.folders import Node
 from providers.ssh.remote.survey import Failed, output_of
 
 LABEL = "skyfare.node"
+ROW = "{{.ID}} {{.Image}}"
 KILL_SECONDS = 10
 REMOVAL_SECONDS = 5  # for which the server's call waits. A large folder goes on being removed after it
 
@@ -48,7 +49,7 @@ def stop(node: Node) -> None:
     left = _kill(node)
     engines = _engines_used(node)
     for engine in engines:
-        listed = output_of(engine, "ps", "--all", f"--filter=label={LABEL}={node.name}", "--format={{.ID}} {{.Image}}")
+        listed = output_of(engine, "ps", "--all", f"--filter=label={LABEL}={node.name}", f"--format={ROW}")
         if containers := dict(re.findall(r"^([0-9a-f]+) (\S+)$", listed, re.MULTILINE)):
             with contextlib.suppress(OSError):
                 (node.folder / f"used-{engine}").write_text(next(iter(containers.values())))
@@ -132,7 +133,7 @@ def _empty_as_a_container(node: Node) -> None:
     inside = [str(each) for each in node.folder.iterdir() if each.is_dir()]
     for engine in _engines_used(node):
         if image := folders.text_of(node.folder / f"used-{engine}"):
-            options = ["--rm", "--user=0", "--network=none", "--entrypoint=rm", "-v", f"{node.folder}:{node.folder}"]
+            options = ["--rm", "--user=0", "--network=host", "--entrypoint=rm", "-v", f"{node.folder}:{node.folder}"]
             output_of(engine, "run", *options, "--", image, "-rf", *inside, seconds=3600)
         elif engine == "podman":
             output_of(engine, "unshare", "rm", "-rf", *inside, seconds=3600)
