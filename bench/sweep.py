@@ -25,7 +25,7 @@ and {cpu_ratio:.1f} times the CPU of the client and the web process."
 
 
 def main(args: Namespace) -> Report:
-    with servers.throwaway() as server:
+    with servers.throwaway(SKYFARE_SUBMISSIONS_PER_MINUTE=str(10**9)) as server:
         assert server.home
         server.call("POST", "sandbox/market/", {"csv": MARKET})
         (file := server.home / "task.json").write_text(json.dumps(TASK))

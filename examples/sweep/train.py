@@ -10,7 +10,7 @@ from pathlib import Path
 
 LR, HIDDEN = float(os.environ.get("LR", 0.02)), int(os.environ.get("HIDDEN", 16))
 STEPS = int(os.environ.get("STEPS", 600))
-PAUSE = float(os.environ.get("PAUSE", 0.1))  # seconds for each step, as if the model were large
+PAUSE = float(os.environ.get("PAUSE", 0.15))  # seconds for each step, as if the model were large
 BATCH, MOMENTUM, REPORT_EVERY = 16, 0.8, 10
 CHECKPOINT = Path(os.environ.get("SKYFARE_CHECKPOINT_DIR", ".")) / "checkpoint.json"
 

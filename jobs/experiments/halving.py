@@ -40,7 +40,7 @@ def losers(entries: Sequence[Entry], begun: int, factor: int) -> Iterator[tuple[
     rivals = [each for each in entries if each.counts and not each.diverged]
     racing = {each.run for each in rivals if each.in_race}
     best = min((each.last for each in rivals if each.in_race), default=math.inf)
-    ranked = defaultdict(list)
+    ranked: dict[int, list[float]] = defaultdict(list)
     for each in rivals:
         for rung, value in _known(each):
             bisect.insort(ranked[rung], value)

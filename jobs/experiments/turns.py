@@ -22,7 +22,8 @@ from jobs.scheduling import RESEND_AFTER, send
 from skyfare.display import money
 
 BATCH = 50  # runs in one transaction
-STOPPING, SIMULATED_STOPPING = timedelta(seconds=60), timedelta(seconds=3)  # to save, and for the machines to go
+# For the limit to be noticed, the jobs to save and their machines to go.
+STOPPING, SIMULATED_STOPPING = timedelta(seconds=60), timedelta(seconds=7)
 HOUR = timedelta(hours=1)
 
 

@@ -56,7 +56,7 @@ def _page(request: HttpRequest, form: TaskForm, **context: Any) -> HttpResponse:
     shown = offers.shown_to(signed_in(request), not any_cloud_connected())
     listed = shown.filter(count__gt=0).values_list("accelerator", "count")
     gpus = [f"{name}:{count}" for name, count in listed.order_by("accelerator", "count").distinct()]
-    return render(request, "web/submit.html", {**context, "form": form, "gpus": gpus})
+    return render(request, "web/submit.html", {**context, "form": form, "gpu_names": gpus})
 
 
 @require_POST

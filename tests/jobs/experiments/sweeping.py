@@ -28,7 +28,7 @@ def go_on(world, **passed):
     """As beat and the workers would, until nothing changes."""
     world.settle(**passed)
     before = None
-    while before != (before := [world._state(), list(Run.objects.values_list("held_back"))]):
+    while before != (before := [world._state(), list(Run.objects.order_by("pk").values_list("held_back"))]):
         for pk in Sweep.objects.values_list("pk", flat=True):
             turns.drive(pk)
         world.settle()

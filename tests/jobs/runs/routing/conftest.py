@@ -117,10 +117,10 @@ class World:
 
     def _state(self):
         rows = (
-            Run.objects.values_list("state"),
+            Run.objects.order_by("pk").values_list("state"),
             Attempt.objects.values_list("phase", "launch", "ended_at", "running_at"),
         )
-        return [*map(list, rows), list(Execution.objects.values_list("stage"))]
+        return [*map(list, rows), list(Execution.objects.order_by("pk").values_list("stage"))]
 
     def _be_the_agents(self):
         for attempt in Attempt.objects.filter(phase=Phase.LIVE, started_at__isnull=False, running_at=None):
