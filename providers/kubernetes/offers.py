@@ -107,7 +107,7 @@ def _promised(pool: settings.Pool, copies: int) -> Node:
     size, cards = {"cpu": pool.cpus, "memory": pool.memory_gb * GB}, []
     if pool.gpu:
         resource = labels.AMD if GPUS[pool.gpu].maker == "amd" else labels.NVIDIA
-        size[resource], cards = pool.count, [Cards(pool.gpu, resource, tuple(pool.labels.items()))]
+        size[resource], cards = pool.gpus, [Cards(pool.gpu, resource, tuple(pool.labels.items()))]
     return Node("", cards, size, only_for_gpus=bool(cards), autoscaled=True, copies=copies)
 
 

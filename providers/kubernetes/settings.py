@@ -31,7 +31,7 @@ class Pool(NamedTuple):
     """Nodes that Skyfare cannot see, because an autoscaler has yet to make them or it may not list any."""
 
     gpu: str
-    count: int
+    gpus: int  # in each node
     cpus: float
     memory_gb: float
     nodes: int  # at most

@@ -57,7 +57,7 @@ def node_is_lost(api: Api, pod: Json) -> bool:
 
 def machine(api: Api, pod: Json) -> Machine:
     status = pod["status"]
-    state = next((each["state"] for each in status.get("containerStatuses", ()) if each["name"] == CONTAINER), {})
+    state: Json = {each["name"]: each["state"] for each in status.get("containerStatuses", ())}.get(CONTAINER, {})
     name, address = pod["metadata"]["name"], status.get("podIP", "")
     found = Machine(name, "running", resources=[resource(api, pod)], private_address=address)
     ended = state.get("terminated") or status["phase"] in ("Failed", "Succeeded")
@@ -160,4 +160,4 @@ def _events(api: Api, pod: Json) -> list[Json]:
 
 
 def _said(events: Iterable[Json], reasons: tuple[str, ...]) -> str:
-    return next((each.get("message", each["reason"]) for each in events if each.get("reason") in reasons), "")
+    return next((str(each.get("message", each["reason"])) for each in events if each.get("reason") in reasons), "")

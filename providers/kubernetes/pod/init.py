@@ -18,7 +18,7 @@ def main() -> int:
     # Made now, since the disk may be full by the time that it is needed.
     with open(notice, "w") as file:
         file.write("not yet".ljust(20))
-    told = []
+    told: list[bool] = []
 
     def on_stop(*_: object) -> None:
         if not (root / "agent-id").exists():  # no job has begun

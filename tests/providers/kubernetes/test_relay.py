@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 
 from providers.kubernetes.pod import relay
+from tests.needs import ROOT
 from tests.services import free_port
 
 
@@ -46,3 +48,9 @@ def test_a_reader_that_has_paused_holds_up_nobody_else_and_loses_nothing(tmp_pat
         await running
 
     asyncio.run(asyncio.wait_for(main(), 120))
+
+
+def test_the_tunnel_brings_no_sdk_into_the_web_process():
+    code = "import sys, providers.kubernetes.tunnel; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
+    assert "providers.kubernetes.access" in modules and "kubernetes" not in modules

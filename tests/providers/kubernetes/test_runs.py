@@ -124,10 +124,12 @@ def test_a_job_gives_way_fails_or_is_stopped_with_the_reason(site):
     assert "max_duration" in server.run(capped)["reason"]
 
 
-def test_a_cluster_takes_ssh_and_a_service_answers_from_a_restricted_pod(site):
+def test_a_cluster_takes_ssh_and_a_service_answers_from_a_restricted_pod(site, tmp_path):
     needs.program("sshd", "/usr/sbin")
     server, cluster = site
-    launched = server.cli("launch", "-y", "-c", "dev", "--infra", "k8s", "--gpus", "T4", "echo hello > ~/mark")
+    (tmp_path / "words").write_text("hello\n")
+    file = server.task_file(file_mounts={"/inputs": str(tmp_path)}, run="cp /inputs/words ~/mark")
+    launched = server.cli("launch", "-y", "-c", "dev", "--infra", "k8s", "--gpus", "T4", file)
     assert launched.returncode == 0, launched.stdout + launched.stderr
     assert server.cli("ssh", "dev", "cat mark; tr '\\0' ' ' < /proc/1/cmdline").stdout.split()[::4] == [
         "hello",

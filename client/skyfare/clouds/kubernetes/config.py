@@ -89,7 +89,7 @@ def _kept(value: Any, shape: Any, path: str, left_out: dict[str, str]) -> Any:
         return str(value).lower() if isinstance(value, bool) else str(value)
     if shape in (bool, int) and isinstance(value, shape):
         return value
-    kind = {dict: "`key: value` lines", list: "a list"}.get(type(shape)) or "a single value"
+    kind = {"dict": "`key: value` lines", "list": "a list"}.get(type(shape).__name__, "a single value")
     left_out[path] = f"Write {kind} here."
     raise _LeftOut
 
