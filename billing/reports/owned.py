@@ -23,8 +23,8 @@ EXTRA = {"day": "day", "account": "account__name"}
 STORED = {name: each.lookup for name, each in DIMENSIONS.items() if each.key in owned_use.COLUMNS} | EXTRA
 LIVE = LOOKUPS | {"day": "day", "account": owned_use.OFFER + "account__name"}
 BASIS = (
-    "Estimate: the same GPU-hours at the lowest list price per GPU that a connected cloud had for the same GPU when "
-    "each attempt started, on demand and on any market. It leaves out disks, egress, discounts and reclaims."
+    "The cloud figures are estimates: the same GPU-hours at the lowest list price that a connected cloud had for that "
+    "GPU when each attempt started, on demand and on any market. They leave out disks, egress, discounts and reclaims."
 )
 
 

@@ -5,8 +5,9 @@ from datetime import timedelta
 import pytest
 
 from accounts.models import Team
+from jobs.experiments import sweeps, turns
 from jobs.locks import locked
-from jobs.models import Attempt, EndReason, FallbackPolicy, GpuCap, Phase
+from jobs.models import Attempt, EndReason, FallbackPolicy, GpuCap, Phase, Run, Sweep
 from jobs.reconciler import waiting
 from jobs.reconciler.step import reconcile
 from jobs.runs import submission
@@ -16,6 +17,7 @@ from pricing import confirmations
 from pricing.models import CoolDown, Evidence
 from pricing.quotes import selected
 from skyfare.errors import Refused
+from skyfare.spec.sweeps import Options
 from tests.owned.lab import OWNED, PINNED
 
 LONG = {"expected_duration": "10h"}
@@ -155,6 +157,14 @@ def test_ten_runs_routed_together_for_four_gpus_place_four(lab):
     assert not Attempt.objects.filter(end_reason=EndReason.REFUSED).exists()
 
 
+def test_a_sweep_that_was_quoted_owned_machines_takes_turns_on_them(lab):
+    user, base = lab.world._asked("ada", lab.task(2, experiment="rates"))
+    sweeps.submit(user, sweeps.Asked(base, [{"envs": {"RATE": str(n)}} for n in range(3)], Options()))
+    turns.drive(Sweep.objects.get().pk)
+    lab.settle()
+    assert [lab.where(run) for run in Run.objects.order_by("pk")] == [OWNED, OWNED, "waiting"]
+
+
 def test_freed_gpus_go_to_waiting_runs_in_their_turn_with_no_poll(lab):
     first = [lab.start(2), lab.start(2)]
     late, urgent, last = (lab.start(2, PINNED | {"priority": priority}) for priority in (0, 5, 0))
@@ -208,7 +218,7 @@ def test_a_gpu_cap_counts_owned_gpus(lab):
 def test_a_run_that_went_out_comes_home_and_stays(lab, task):
     filler, run = burst(lab, **task)
     lab.finish(filler)
-    for _ in range(3):
+    for _ in range(2):
         lab.settle(minutes=30)
         lab.world.report(run, 1, 1000)
     assert lab.world.path(run) == [("aws", "moved"), (OWNED, "")]

@@ -16,6 +16,7 @@ from web import charts
 from web.spend import figures
 from web.spend.controls import controls
 from web.spend.query import SpendQuery
+from web.spend.trend import BAR_MS
 
 AMOUNTS = ("internal", "cloud_on_demand", "cloud_lowest")
 
@@ -61,7 +62,12 @@ def _rounded(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _chart(days: list[dict[str, Any]]) -> charts.Figure:
     used = [each["gpu_hours"] for each in days]
     free = [max(0, each["capacity_gpu_hours"] - each["gpu_hours"]) for each in days]
-    common = {"type": "bar", "x": [each["day"] for each in days], "hovertemplate": "%{y:,.1f} GPU-hours"}
+    common = {
+        "type": "bar",
+        "x": [each["day"] for each in days],
+        "hovertemplate": "%{y:,.1f} GPU-hours",
+        "width": BAR_MS,
+    }
     bars = [("Used", used, "--billed"), ("The rest of the capacity", free, "--line")]
     ticks = {"dtick": 86_400_000} if len(days) <= 7 else {}
     return {

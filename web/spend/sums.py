@@ -69,7 +69,12 @@ def by_key(rows: Iterable[Row]) -> dict[str, Spend]:
     grouped = defaultdict(list)
     for row in rows:
         grouped[row.keys[-1]].append(row)
-    ranked = sorted(grouped, key=lambda key: (-sum(row.total + (row.internal or 0) for row in grouped[key]), key))
+
+    def rank(key: str) -> tuple[Decimal, Decimal, str]:
+        rows = grouped[key]
+        return -sum((row.total for row in rows), ZERO), -sum((row.internal or ZERO for row in rows), ZERO), key
+
+    ranked = sorted(grouped, key=rank)
     return {key: Spend.of(grouped[key]) for key in ranked}
 
 

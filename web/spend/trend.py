@@ -12,6 +12,7 @@ from web.spend.query import SpendQuery
 
 DAILY_UP_TO = 120 * DAY
 REST = "All others"
+BAR_MS = 0.75 * 86_400_000  # for a day. Plotly goes by the gaps between bars, so it draws a lone one as a hairline
 Series = dict[int, Decimal]  # by the bar's place
 
 
@@ -45,7 +46,7 @@ def trend(
             if places := sorted(place for place, amount in amounts.items() if abs(amount) >= charts.LEAST):
                 bars = {"x": [starts[n].isoformat() for n in places], "y": [float(amounts[n]) for n in places]}
                 traces.append(bars | {"customdata": [links[n] for n in places], **_style(colour, part, currency)})
-        common = {"type": "bar", "name": charts.label(name), "legendgroup": colour}
+        common = {"type": "bar", "name": charts.label(name), "legendgroup": colour, "width": step.days * BAR_MS}
         data += [trace | common | {"showlegend": trace is traces[0]} for trace in traces]
     if before := series(earlier, "total", query.previous.since):
         data.append(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from jobs.models import Attempt, EndReason, FallbackPolicy, Kind, Run
 from jobs.runs.routing import placement, pools
@@ -61,7 +62,7 @@ def promise(run: Run, advice: Advice) -> None:
 
 def _outlook(run: Run, advice: Advice, cloud: router.Offer | None, at_home: bool) -> str:
     if cloud is None:
-        return "While they are full it waits for them, and it never goes to a cloud."
+        return "While your own machines are full it waits for them, and it never goes to a cloud."
     rules = _policy_of(run)
     if advice.chosen and not at_home:
         if not advice.decision.candidates.allows_owned():
@@ -88,16 +89,12 @@ def _why_not(advice: Advice) -> str:
     return "would cost more in egress, or the task prefers this" if has_room else "have no room for it now"
 
 
-def announce(run: Run, attempt: Attempt) -> None:
+def on_attempt_started(attempt: Attempt, **_: Any) -> None:
     """Tells the owner when a run that has only had owned machines gets its first ones in a cloud."""
-    if attempt.offer.owned or run.kind == Kind.REPLICA or not (run.owned_only or any_owned()):
+    run = attempt.run
+    if attempt.offer.owned or attempt.is_probe or run.kind == Kind.REPLICA or not (run.owned_only or any_owned()):
         return
     before = run.attempts.exclude(pk=attempt.pk).exclude(end_reason=EndReason.PROBED).select_related("offer")
     at_home = [each.offer.owned for each in before if each.number or each.offer.owned]
     if all(at_home) and (at_home or run.owned_only):
         tell_owner(run, f"It has left your own machines, and is now billed for {placement.described(run, attempt)}.")
-
-
-def on_attempt_started(attempt: Attempt, **_: object) -> None:
-    if not attempt.is_probe:
-        announce(attempt.run, attempt)
