@@ -97,7 +97,7 @@ def _internal_rows(scope: Scope) -> Iterator[dict[str, Any]]:
     labels = {f"label{n}": F(LOOKUPS[name]) for n, name in enumerate(TAGGED)}
     about = {"key": F("record__attempt__key"), "simulated": F("record__attempt__run__simulated")}
     about |= {"account": F("record__attempt__offer__account__name"), "provider": F(LOOKUPS["provider"])}
-    days = scope.accruals().exclude(internal=None).values("day", "internal", **about, **labels)
+    days: Any = scope.accruals().exclude(internal=None).values("day", "internal", **about, **labels)
     for use in days.order_by("pk").iterator():
         name = f"{CLOUD_NAMES[use['provider']]} (internal{', simulated' * use['simulated']})"
         start, month = midnight(use["day"]), use["day"].replace(day=1)

@@ -41,7 +41,7 @@ def lines(month: date, simulated: bool) -> list[Line]:
         earlier = (line for line in written_in(closed) if line.month in months)
         found += [line._replace(amount=-line.amount, gpu_seconds=-line.gpu_seconds) for line in earlier]
     netted = _summed(found, lambda line: line[:3])
-    return [Line(*key, *sums) for key, sums in netted.items() if any(sums)]
+    return [Line._make((*key, *sums)) for key, sums in netted.items() if any(sums)]
 
 
 def _used_in(month: date, simulated: bool) -> Iterable[Line]:

@@ -148,12 +148,12 @@ def text(statement: dict[str, Any]) -> str:
                 _list("Unallocated", [f"{money(line.amounts[p], table.currency)} {PART_NAMES[p]}" for p in parts])
             )
     if internal := internal_lines(statement):
-        rows = [
+        charges = [
             [line.name, line.amounts.get("gpu_hours"), money(line.amounts["internal"]), _late(line)]
             for line in internal
         ]
         header = [DIMENSIONS[statement["by"]].title.upper(), "GPU-HOURS", "INTERNAL", ""]
-        blocks.append([f"Internal charges. {INTERNAL}", output.table(header, rows)])
+        blocks.append([f"Internal charges. {INTERNAL}", output.table(header, charges)])
     adjustments = [
         f"{signed(each['amount'], each['currency'])} {name_of(statement, each['key'])}, for {each['month']}"
         for each in statement["adjustments"]

@@ -102,7 +102,7 @@ class Ranking(Sequence[Candidate]):
         """What the job would buy if it had no owned machines."""
         clouds = [each for each in self._options if not each.offer.owned and each.objection in ("", WAITS_FOR_OWNED)]
         best = min(clouds, key=lambda each: (bool(each.offer.unavailable), self._order(each)), default=None)
-        return best and best.offer
+        return best.offer if best else None
 
     def top_speed(self) -> float:
         return max((each.offer.speed for each in self._options), default=1)

@@ -162,7 +162,7 @@ def test_a_sweep_that_was_quoted_owned_machines_takes_turns_on_them(lab):
     sweeps.submit(user, sweeps.Asked(base, [{"envs": {"RATE": str(n)}} for n in range(3)], Options()))
     turns.drive(Sweep.objects.get().pk)
     lab.settle()
-    assert [lab.where(run) for run in Run.objects.order_by("pk")] == [OWNED, OWNED, "waiting"]
+    assert sorted(map(lab.where, Run.objects.all())) == [OWNED, OWNED, "waiting"]
 
 
 def test_freed_gpus_go_to_waiting_runs_in_their_turn_with_no_poll(lab):

@@ -35,8 +35,8 @@ class Pool:
     """Amounts are in GPUs, or in cores where the shapes have no GPU."""
 
     def __init__(self, offer: Offer, now: datetime) -> None:
-        same = Offer.objects.filter(account=offer.account_id, zone=offer.zone, accelerator=offer.accelerator)
-        rows: Any = same.annotate(seen_at=F("sighting__seen_at"), capacity=F("account__capacity"))
+        same: Any = Offer.objects.filter(account=offer.account_id, zone=offer.zone, accelerator=offer.accelerator)
+        rows = same.annotate(seen_at=F("sighting__seen_at"), capacity=F("account__capacity"))
         self.shapes, self.now = {each.pk: each for each in rows}, now
         self.total: int | None = self.shapes[offer.pk].capacity.get(offer.accelerator)
         seen_at = max(each.seen_at for each in self.shapes.values())
