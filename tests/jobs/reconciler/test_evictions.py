@@ -52,6 +52,13 @@ def test_a_change_of_settings_that_drains_a_machine_is_a_reclaim_with_its_notice
     assert attempt.drain_until == timezone.now() + timedelta(seconds=300)
 
 
+def test_a_machine_that_is_gone_before_anyone_could_ask_why_was_reclaimed(cloud, says, admin, advance, monkeypatch):
+    advance(run := submit(admin, Submission(TASK)), 1)
+    monkeypatch.setattr(Lambda, "machines", lambda *_: [])
+    advance(run, 150)
+    assert run.attempts.first().end_reason == "reclaimed"
+
+
 def test_a_machine_that_its_job_brought_down_fails_the_run(cloud, says, admin, advance):
     advance(run := submit(admin, Submission(TASK)), 1)
     says |= {"state": "halted", "failure": Failure("Memory ran out", 137)}
