@@ -155,7 +155,7 @@ class Table:
         self, amounts: dict[int, Decimal], shown: list[Entry]
     ) -> tuple[dict[int, Decimal], dict[bool, Decimal]]:
         """So that the page's amounts, and the sum of the others, add up to the total."""
-        rounded, elsewhere = {}, {}
+        rounded, elsewhere = dict[int, Decimal](), dict[bool, Decimal]()
         for simulated in {each.simulated for each in self.entries}:
             here = {each.pk: amounts.get(each.pk, ZERO) for each in shown if each.simulated == simulated}
             rest = [each.pk for each in self.entries if each.simulated == simulated and each.pk not in here]
