@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from skyfare.points import LAST_STEP, LONGEST_NAME, MOST_NAMES
+from skyfare.points import LAST_STEP, MOST_NAMES
 
 VARIABLE = "SKYFARE_METRICS_FILE"
 REOPEN_SECONDS = 1  # the agent replaces the file once it has grown large
@@ -62,8 +62,6 @@ def numbers(name: Any, value: Any, warn: Callable[[str], None]) -> Iterator[tupl
         return
     if (clean := _names.get(name)) is None:
         clean = "".join(char if char.isprintable() else " " for char in str(name)).strip() or "unnamed"
-        if len(clean) > LONGEST_NAME:  # a layer's name differs from the next one's near its end
-            clean = f"{clean[:29]}…{clean[30 - LONGEST_NAME :]}"
         if len(_names) < 2 * MOST_NAMES:
             _names[name] = clean
     yield clean, number

@@ -39,6 +39,11 @@ def thin(points: Sequence[Point], most: int) -> list[Point]:
     return [points[index] for index in sorted(kept.union(firsts.values()))]
 
 
+def begins_again(step: int, before: int) -> bool:
+    """Whether a script counts from the start again, as in each epoch. A little behind is another rank."""
+    return step <= before // 2 and step < before - 1
+
+
 def as_json(value: float) -> float | str:
     """JSON has no NaN or infinity. Python's `float` and JavaScript's `Number` both read these words."""
     return value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"

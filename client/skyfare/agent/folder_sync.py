@@ -207,7 +207,7 @@ class FolderSync:
         if self._delivered:
             return
         for send_metrics in () if self._part.get("logs_only", True) else list(self.machine.before_save.values()):
-            send_metrics(self.machine.deadline is None)
+            send_metrics(lambda: self.machine.deadline is not None)
         part, link = {**self._part, "age": time.monotonic() - self._taken_at}, self.machine.link
         in_store = False
         if self.machine.deadline is not None:

@@ -42,7 +42,7 @@ class Machine:
         self.port: int | None = None  # that a replica listens on
         self.requests: set[object] = set()  # that it is answering
         self.save_rounds: dict[str, int] = {}  # a folder's goes up when the server wants every node's part of it
-        self.before_save: dict[int, Callable[[bool], None]] = {}  # each command's, told whether it may take time
+        self.before_save: dict[int, Callable[[Callable[[], bool]], None]] = {}  # each command's
         self.deadline: float | None = None  # on the monotonic clock, once there is a notice
         self.reporting_notice = threading.Lock()  # held until the server has heard of the cloud's notice
         self.notice_file.unlink(missing_ok=True)

@@ -11,7 +11,17 @@ from pydantic import AfterValidator, Base64Bytes, BaseModel, Field
 from jobs.extensions import metrics_recorded
 from jobs.models import Execution, Kind, Run, SaveState, Series, TrackerLink
 from jobs.storage.metrics import writing
-from skyfare.points import LAST_STEP, LONGEST_NAME, MOST_IN_A_REPORT, MOST_LINKS, MOST_NAMES, PACKED, Point, unpack
+from skyfare.points import (
+    LAST_STEP,
+    LONGEST_NAME,
+    MOST_IN_A_REPORT,
+    MOST_LINKS,
+    MOST_NAMES,
+    PACKED,
+    Point,
+    begins_again,
+    unpack,
+)
 
 FULL_CURVES, FEWER_POINTS = 100, 32  # later names get the fewer
 SAVE_SLACK_SECONDS = 0.05  # a script prints a step's line just before its save, or just after
@@ -77,7 +87,7 @@ def record(run: Run, execution: Execution, command_number: int, batch: Batch, no
             continue
         points = unpack(track.points)
         if track.fresh or not ours:
-            _begin(run, series, track, max(0, points[0][0]), saved_at)
+            _begin(run, series, track, max(0, points[0][0]), saved_at, from_checkpoint=bool(batch.saved_at))
         # A node's clock may be wrong, and a time outside the attempt would be given another's cost.
         points = [(_step(series, step), min(latest, max(earliest, at)), value) for step, at, value in points]
         writing.extend(series, points)
@@ -93,19 +103,34 @@ def _step(series: Series, reported: int) -> int:
     return min(max(0, reported) + series.base, LAST_STEP)
 
 
-def _begin(run: Run, series: Series, track: Track, first_step: int, saved_at: float | None) -> None:
+def _begin(
+    run: Run, series: Series, track: Track, first_step: int, saved_at: float | None, *, from_checkpoint: bool
+) -> None:
     """Line a new attempt's steps up with the old, and drop those that it is about to run again."""
     source = series
     if saved_at and not series.pk and run.resumed_from_id:
         source = Series.objects.filter(run=run.resumed_from_id, name=series.name).first() or series
     if not saved_at:
         series.base = 0
+    elif track.counted:
+        series.base = _step_at(source.points, saved_at + SAVE_SLACK_SECONDS)
+    elif source.shift and from_checkpoint:  # a workdir's time says little of the save that the script reads from it
+        series.base = _start_of_epoch(source, first_step, _step_at(source.points, saved_at + SAVE_SLACK_SECONDS))
     else:
-        series.base = _step_at(source.points, saved_at + SAVE_SLACK_SECONDS) if track.counted else source.shift
+        series.base = source.shift
     if source is series:
         writing.undo(series, _step(series, first_step))
     else:
         writing.rewind(source, _step(series, first_step), into=series)
+
+
+def _start_of_epoch(source: Series, first_step: int, saved_step: int) -> int:
+    """Where on the curve a script that counts each epoch from zero has resumed. Only its last epoch's start is kept."""
+    if saved_step == source.step and begins_again(first_step, source.step - source.shift):  # the one after it
+        return source.step + (first_step == 0)
+    if sum(saved_step < step < source.shift for step, _, _ in source.points) > 1:  # an earlier one, beyond any doubt
+        return max(0, saved_step + 1 - first_step)
+    return source.shift
 
 
 def _last_save(run: Run, execution: Execution) -> float | None:

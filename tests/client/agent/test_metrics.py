@@ -1,18 +1,25 @@
 """From a job's output and `log_metrics` to what a report carries."""
 
 import base64
+import json
 import math
 import os
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from skyfare import metrics, points
+from skyfare.agent.command import RUNNING, Command
+from skyfare.agent.link import Link
+from skyfare.agent.machine import Machine
 from skyfare.agent.metrics import sources
 from skyfare.agent.metrics.collector import Collector
 from skyfare.agent.metrics.matching import Matcher, number_in
 from skyfare.agent.metrics.terminal import plain, tracker_links
+from skyfare.agent.output import Output
 from skyfare.errors import BadInput
 from skyfare.spec import Task
 from tests.needs import small_disk
@@ -36,9 +43,9 @@ def sent(collector):
 
 @pytest.fixture
 def collect(monkeypatch, tmp_path):
-    def collect(patterns=None, folder=tmp_path):
+    def collect(patterns=None, folder=tmp_path, mask=str):
         monkeypatch.setenv(metrics.VARIABLE, str(folder / "metrics"))
-        return Collector(folder / "metrics", patterns or {}, str, str(tmp_path / "checkpoint"))
+        return Collector(folder / "metrics", patterns or {}, mask, str(tmp_path / "checkpoint"))
 
     for name, value in {"_file": None, "_opened_at": 0, "_warned": set(), "hooks_step": lambda: None}.items():
         monkeypatch.setattr(metrics, name, value)
@@ -157,6 +164,63 @@ def test_outside_skyfare_log_metrics_does_nothing(collect, capsys):
     assert capsys.readouterr() == ("", "") and metrics._file is None
 
 
+def test_no_part_of_a_secret_reaches_a_name_or_a_link(collect, tmp_path):
+    secret = "s3cr3t" * 10
+    output = Output(tmp_path / "spool", 0, "", [secret])
+    collector = collect(mask=output.masked)
+    output.listener = collector.feed
+    metrics.log_metrics({f"a/{secret}": 1, f"{'b' * 20}{secret}{'c' * 90}": 2})
+    os.write(output.pipe, f"https://wandb.ai/{secret}/b/runs/x https://wandb.ai/a/b/runs/y?key={secret}\n".encode())
+    output.close()
+    output.discard()
+    collector.close(30, whole_log=True)
+    with collector.sending() as batch:
+        assert list(batch["series"]) == ["a/***", f"{'b' * 20}***{'c' * 6}…{'c' * 70}"]
+        assert batch["links"] == {"https://wandb.ai/a/b/runs/y": "W&B"}
+
+
+def test_a_log_in_the_checkpoint_does_not_date_it(collect, tmp_path):
+    (tmp_path / "checkpoint").mkdir()
+    for name, at in {"model.pt": 100, "train.log": 200}.items():
+        (tmp_path / "checkpoint" / name).touch()
+        os.utime(tmp_path / "checkpoint" / name, (at, at))
+    collector = collect()
+    metrics.log_metrics({"loss": 1})
+    collector.close(30, whole_log=True)
+    with collector.sending() as batch:
+        assert batch["saved_at"] == 100
+
+
+def test_while_the_server_is_away_points_wait_and_a_save_on_notice_does_not(collect, monkeypatch, tmp_path):
+    received = []
+
+    class Reports(BaseHTTPRequestHandler):
+        def do_POST(self):
+            series = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["metrics"]["series"]
+            received.extend(point[::2] for point in points.unpack(base64.b64decode(series["loss"]["points"])))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}")
+
+    monkeypatch.setattr("skyfare.agent.metrics.collector.BEFORE_SAVE_SECONDS", 3600)
+    with HTTPServer(("127.0.0.1", 0), Reports, bind_and_activate=False) as server:
+        server.server_bind()  # and it refuses connections until it listens
+        machine = Machine(tmp_path / "node", "sandbox", Link(f"http://127.0.0.1:{server.server_port}", "token"))
+        command = Command(machine, 1, None)
+        command._metrics = collector = collect()
+        metrics.log_metrics({"loss": 3}, 1)
+        collector.before_save(lambda: collector.urgent)  # the notice comes once the save has begun to wait
+        first = threading.Thread(target=command._report, args=({"stage": RUNNING},), daemon=True)
+        first.start()
+        collector.before_save(lambda: collector._sequence > 0)  # and now while the report is under way
+        metrics.log_metrics({"loss": 2}, 2)
+        collector.close(30, whole_log=True)
+        server.server_activate()
+        server.handle_request()
+        first.join()
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        command._report({"stage": RUNNING})
+    assert received == [(1, 3), (2, 2)]
+
+
 def test_points_wait_out_a_full_disk(collect, tmp_path):
     with small_disk(tmp_path, 1) as disk:
         collector = collect(folder=disk)
@@ -177,7 +241,6 @@ def test_a_flood_fits_one_report_with_its_extremes_and_the_file_is_replaced(coll
     for step in range(30_000):
         metrics.log_metrics({"rising": step, "noise": -5 if step == 12_345 else math.sin(step)}, step)
         if step == 100:
-            collector.before_save(may_wait=False)
             collector._read()
             assert (tmp_path / "metrics").stat().st_ino != first
     found = sent(collector)

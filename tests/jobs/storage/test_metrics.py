@@ -111,6 +111,15 @@ def test_a_count_that_began_again_lines_up_after_a_reclaim(run):
     assert curve(run) == {1: 1, 5: 2, 9: 3, 10: 4, 14: 6}
 
 
+@pytest.mark.parametrize("kept", [15, 10, 5])
+def test_a_script_that_counts_each_epoch_anew_goes_on_from_the_epoch_that_it_saved(run, kept):
+    node, began = attempt(run), time.time() - 100
+    for done in range(15):  # three epochs of five steps
+        node.log({done % 5: done}, at=began + done)
+    attempt(run, saved_at=began + kept - 0.5).log({0: -1, 1: -2})
+    assert curve(run) == {**{step: step for step in range(kept)}, kept: -1, kept + 1: -2}
+
+
 def test_the_lowest_node_that_logs_a_name_counts(run):
     head = attempt(run)
     other = Node(run, head.token, rank=1)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from skyfare import filetypes
 from skyfare.agent.metrics.sources import Journal, Patterns
 from skyfare.agent.metrics.terminal import LONGEST_LINE, plain, tracker_links
 from skyfare.agent.metrics.tracks import Tracks
@@ -71,15 +73,16 @@ class Collector:
             if not self.urgent:
                 self._all_sent.set()
 
-    def before_save(self, may_wait: bool) -> None:
-        """The steps that a checkpoint holds are never run again, so their points go to the server ahead of it."""
-        if may_wait:
-            self._read()
-        with self._lock:
-            if self._tracks.waiting:
-                self.urgent = True
-                self._all_sent.clear()
-        self._all_sent.wait(BEFORE_SAVE_SECONDS * may_wait)
+    def before_save(self, on_notice: Callable[[], bool]) -> None:
+        """The steps that a checkpoint holds are never run again, so their points go to the server ahead of it.
+
+        A save on notice may be queued behind this one, so a notice ends the wait.
+        """
+        sender = threading.Thread(target=self._send_now, daemon=True)
+        sender.start()
+        until = time.monotonic() + BEFORE_SAVE_SECONDS
+        while sender.is_alive() and not on_notice() and time.monotonic() < until:
+            sender.join(0.02)
 
     def remarks(self) -> list[str]:
         """Those for the run's history that have not been taken before."""
@@ -98,6 +101,14 @@ class Collector:
             self._journal.close()
         if whole_log and self._unmatched:
             self._matched(f"No line of the log had a number for the pattern of {', '.join(self._unmatched)}.")
+
+    def _send_now(self) -> None:
+        self._read()
+        with self._lock:
+            if self._tracks.waiting:
+                self.urgent = True
+                self._all_sent.clear()
+        self._all_sent.wait(BEFORE_SAVE_SECONDS)
 
     def _matched(self, message: Any) -> None:
         with self._lock:
@@ -126,14 +137,21 @@ class Collector:
         step = None if written == b"None" else min(max(0, int(written)), LAST_STEP)
         for name, value in () if ending or len(cells) % 2 else zip(cells[::2], cells[1::2]):
             if name not in self._names and len(self._names) < 2 * MOST_NAMES:
-                self._names[name] = self._mask(name.decode().replace("\0", ""))[:LONGEST_NAME]
+                self._names[name] = _shortened(self._mask(name.decode().replace("\0", "")))
             if self._names.get(name):
                 self._tracks.add(self._names[name], int(rank), step, int(milliseconds) / 1000, float(value))
 
 
+def _shortened(name: str) -> str:
+    """Only once it is masked, or part of a secret would stay. A layer's name differs from the next near its end."""
+    return f"{name[:29]}…{name[30 - LONGEST_NAME :]}" if len(name) > LONGEST_NAME else name
+
+
 def _newest_time(folder: str) -> float | None:
+    """Logs are left out, because they go on after the save that the job resumes from."""
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    saves = (path for path in paths if not filetypes.is_log(os.path.relpath(path, folder)))
     try:
-        return max((os.lstat(path).st_mtime for path in paths), default=None)
+        return max((os.lstat(path).st_mtime for path in saves), default=None)
     except OSError:
         return None

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from skyfare.points import LAST_STEP, MOST_IN_A_REPORT, MOST_NAMES, Point, pack, thin
+from skyfare.points import LAST_STEP, MOST_IN_A_REPORT, MOST_NAMES, Point, begins_again, pack, thin
 
 MOST_ON_A_CURVE = 500  # in one report, besides the extremes
 
@@ -27,10 +27,9 @@ class Track:
         if step is None:
             step = self.step + self.counted
         else:
-            before = self.step - self.shift
-            if step <= before // 2 and step < before - 1:  # the script counts from the start again, as in each epoch
+            if begins_again(step, self.step - self.shift):
                 self.shift = self.step + (step == 0)
-            step = max(step + self.shift, self.step)  # a little behind is another rank
+            step = max(step + self.shift, self.step)
         self.step = min(step, LAST_STEP)
         if value < self._least or value > self._greatest:
             self._least, self._greatest = min(self._least, value), max(self._greatest, value)
