@@ -59,7 +59,7 @@ class SshSettings(Settings):
         description="NAME=USER@HOST or NAME=none, for a machine that is reached another way.",
     )
     rate: Annotated[float, BeforeValidator(_rate)] | None = Field(
-        None, title="Internal rate", description="USD for an hour of a whole machine. Empty means nothing."
+        None, title="Internal rate", description="USD for an hour of a whole machine. Empty means 0."
     )
     folder: Annotated[str, like(r"(~|/)[\w./@+-]+", "/scratch/skyfare")] | None = Field(
         None, description=f"Where jobs keep their files on each machine. Empty means {DEFAULT_FOLDER}."

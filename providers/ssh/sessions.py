@@ -124,7 +124,8 @@ class Session:
         async with await self.open(host.route, HASTY_SECONDS if hasty else CONNECT_SECONDS) as ssh:
             if forwarding:
                 await try_forwarding(ssh)
-            return await self.run(ssh, request)
+            answer = await self.run(ssh, request)
+        return answer
 
     async def run(self, ssh: asyncssh.SSHClientConnection, request: Mapping[str, Any]) -> dict[str, Any]:
         settings = self.connection.settings

@@ -23,8 +23,6 @@ def program(name: str) -> str | None:
 
 def as_root(*command: str | Path, given: str = "") -> str:
     """Returns what the command printed."""
-    if "SKYFARE_NODE_NAME" in os.environ:  # a stub may get here, and the account may be root's
-        raise Failed("Skyfare changes nothing on a machine that others share, so ask its owner")
     words = [*(["sudo", "-n"] if os.getuid() else []), program(str(command[0])) or command[0], *command[1:]]
     try:
         done = subprocess.run(words, input=given, capture_output=True, text=True, errors="replace")
@@ -49,6 +47,8 @@ def write(path: str, text: str, mode: str = "644") -> bool:
 
 def install(*packages: str) -> None:
     """From the image's own sources."""
+    if "SKYFARE_NODE_NAME" in os.environ:  # a stub may get here, and the account may be root's
+        raise Failed("Skyfare installs nothing on a machine that others share, so ask its owner")
     if not shutil.which("apt-get"):
         raise Failed("the image has no apt-get")
     until, stale = time.monotonic() + LOCK_SECONDS, ""

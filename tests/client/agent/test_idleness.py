@@ -25,7 +25,7 @@ def test_what_counts_as_work_in_a_minute(before, after, worked):
 
 def test_a_real_node_counts_every_process_and_a_sandbox_node_only_its_own(tmp_path):
     def seen(is_sandbox, home):
-        found = idleness._processes(SimpleNamespace(is_sandbox=is_sandbox, home=home))
+        found = idleness._processes(SimpleNamespace(shares_host=is_sandbox, home=home))
         return [usage.cpu_seconds for (pid, _), usage in found.items() if int(pid) == child.pid]
 
     command = ["bash", "-c", "while :; do :; done"]
@@ -35,7 +35,7 @@ def test_a_real_node_counts_every_process_and_a_sandbox_node_only_its_own(tmp_pa
             assert (len(seen(True, tmp_path)), seen(True, tmp_path / "other")) == (1, [])
         finally:
             child.kill()
-    assert idleness._network_bytes(SimpleNamespace(is_sandbox=True)) == 0
+    assert idleness._network_bytes(SimpleNamespace(shares_host=True)) == 0
 
 
 @pytest.mark.parametrize(

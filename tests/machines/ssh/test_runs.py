@@ -193,7 +193,7 @@ def test_a_cluster_has_its_own_gpus_a_queue_and_a_shell(server, lab):
 
 def test_replicas_share_a_host_and_a_cap_ends_a_run(server, lab):
     lab.use(*(f"back-{index}" for index in range(4)))
-    capped = submit(server, "sleep 600", limits={"max_cost": "0.002"})
+    capped = submit(server, "sleep 600", limits={"max_duration": "5s"})
     run = "echo $CUDA_VISIBLE_DEVICES >gpu; python -m http.server $SKYFARE_PORT"
     task = server.task_file(resources=A100 | {"ports": 8000}, run=run, service={"readiness_probe": "/", "replicas": 2})
     endpoint = server.json("serve", "up", "-n", "web", "-y", task)["endpoint"]
@@ -207,7 +207,7 @@ def test_replicas_share_a_host_and_a_cap_ends_a_run(server, lab):
 
     eventually(both_answer)
     server.json("serve", "down", "-y", "web")
-    assert "max_cost" in server.until_ended(capped, "failed")["reason"]
+    assert "max_duration" in server.until_ended(capped, "failed")["reason"]
     eventually(lambda: not lab.leftovers())
 
 

@@ -29,7 +29,7 @@ class _Loader(yaml.BaseLoader):
         keys = [str(key.value) for key, _ in node.value]
         if twice := [key for at, key in enumerate(keys) if key in keys[:at]]:
             raise Unusable(f"The node pools file has {twice[0]} twice in one place. Keep one")
-        found = super().construct_mapping(node, deep=True)
+        found: dict[Any, Any] = super().construct_mapping(node, deep=True)
         merged = found.pop("<<", {})
         for each in merged if isinstance(merged, list) else [merged]:
             found = {**_mapping(each, "<<"), **found}
