@@ -41,7 +41,8 @@ SETUP = f"""pip install --quiet --no-index pip
 version=$(python --version)
 echo "{MARK} setup: $version"
 """
-DRIVER = f"""cards=$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader)
+DRIVER = f"""own=${{CUDA_VISIBLE_DEVICES:+--id=$CUDA_VISIBLE_DEVICES}}  # on a shared host
+cards=$(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader $own)
 [ "$(echo "$cards" | grep -c .)" = COUNT ] || {{ echo "nvidia-smi should list COUNT, and lists: $cards"; exit 1; }}
 echo "{MARK} driver: $(echo "$cards" | head -n 1)"
 """

@@ -7,7 +7,8 @@ case $1 in
   --query-gpu=index,uuid,name,memory.total,memory.used) sed 's/$/, 4/' {folder}/gpus ;;
   --query-gpu=utilization.gpu,memory.used,memory.total) sed 's/^/1/; s/,.*,/, 4,/' {folder}/gpus ;;
   --query-compute-apps=gpu_uuid,pid) sed 's/$/, 4242/' {folder}/users ;;
-  "" | -L) cat {folder}/gpus ;;
+  --query-gpu=name,driver_version)
+    grep -E "^($(echo "${{3:-.*}}" | tr -d a-z=- | tr , '|'))," {folder}/gpus | cut -d, -f3 ;;
   *) echo "Field $1 is not a valid field to query."; exit 2 ;;
 esac
 """
