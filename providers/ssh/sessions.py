@@ -125,7 +125,7 @@ class Session:
             if forwarding:
                 await try_forwarding(ssh)
             answer = await self.run(ssh, request)
-        return answer
+        return answer  # noqa: RET504 (mypy takes the block for one that may swallow errors)
 
     async def run(self, ssh: asyncssh.SSHClientConnection, request: Mapping[str, Any]) -> dict[str, Any]:
         settings = self.connection.settings
