@@ -74,7 +74,7 @@ def _launch(server: servers.Server, mark: Path) -> float:
 def _polls(key: asyncssh.SSHKey, count: int) -> dict[str, Any]:
     """The hosts are one process that speaks SSH and has a set answer, since only the server's CPU is counted."""
     ours, theirs = multiprocessing.Pipe()
-    hosts = multiprocessing.get_context("spawn").Process(target=_serve, args=(key.export_public_key(), count, theirs))
+    hosts = multiprocessing.get_context("fork").Process(target=_serve, args=(key.export_public_key(), count, theirs))
     hosts.start()
     try:
         with database.throwaway():

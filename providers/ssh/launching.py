@@ -61,8 +61,8 @@ def _hosts(
         for host, survey, room in ranked:
             if survey and room and (afresh or not used[host.name]):
                 yield host, survey
-        if not afresh and (others := {host: {} for host, *_ in ranked if host.name not in refusals}):
-            visit(connection, others)
+        if not afresh and (others := [host for host, *_ in ranked if host.name not in refusals]):
+            visit(connection, {host: {} for host in others})
 
 
 def _start(
