@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from jobs.models import ENDED, Event, Run, Standing, State, Sweep
+from jobs.models import ENDED, Attempt, Event, Execution, Phase, Run, Standing, State, Sweep
 from jobs.runs.ending import finish
 from jobs.storage import metrics
 from jobs.storage.history import tell_owner
@@ -95,13 +95,13 @@ def stop_losers(sweep: Sweep, most: int) -> int:
     standings = _standings(sweep, latest)
     with_turn = sweep.runs.filter(ended_at=None, held_back=False).exclude(state=State.WAITING)
     begun = len(latest.keys() | set(with_turn.values_list("pk", flat=True)))
-    sign, entries = -1 if sweep.maximize else 1, []
+    sign, entries, finishing = -1 if sweep.maximize else 1, [], _at_their_end(sweep, latest)
     rows = Run.objects.filter(pk__in=latest).values_list("pk", "state", "held_back", "stopped_at_step", "queued_at")
     for pk, state, held_back, stopped_at, queued_at in rows:
         summary, standing = latest[pk], standings[pk]
         # A script may start its best value so far at infinity.
         diverged = math.isnan(summary.last) or (math.isinf(summary.last) and bool(standing.rungs))
-        stoppable = state not in ENDED and not (held_back or standing.continued)
+        stoppable = state not in ENDED and not (held_back or standing.continued or pk in finishing)
         stoppable = stoppable and (not diverged or _reported_since(sweep, pk, queued_at))
         in_race = state not in (State.FAILED, State.CANCELLED)
         rungs = [None if value is None else sign * value for value in standing.rungs]
@@ -123,13 +123,27 @@ def stop_losers(sweep: Sweep, most: int) -> int:
     return len(verdicts)
 
 
+def _at_their_end(sweep: Sweep, latest: dict[int, metrics.Summary]) -> set[int]:
+    """A rung may fall on the last step. Stopping there would save nothing, and lose what the job writes at its end."""
+    finished = sweep.runs.filter(state=State.SUCCEEDED).values_list("pk", flat=True)
+    last_steps = {latest[pk].step for pk in finished if pk in latest}
+    found = {pk for pk, summary in latest.items() if summary.step in last_steps}
+    live = Attempt.objects.filter(ended_at=None, phase=Phase.LIVE, run__sweep=sweep)
+    for pk, progress in Execution.objects.filter(node__attempt__in=live).values_list("node__attempt__run", "progress"):
+        if (total := progress.get("total_steps")) and (progress.get("step") or 0) >= total:
+            found.add(pk)
+    return found
+
+
 def _standings(sweep: Sweep, latest: dict[int, metrics.Summary]) -> dict[int, Standing]:
     """A curve is read only when its run has passed a rung, or a reclaim has taken it back below one."""
     standings = {pk: Standing(run_id=pk) for pk in latest} | Standing.objects.filter(run__sweep=sweep).in_bulk()
     reached = {pk: _rungs_reached(sweep, summary.step) for pk, summary in latest.items()}
     stale = [pk for pk, count in reached.items() if count != len(standings[pk].rungs)]
     for pk, points in metrics.curves(stale, sweep.metric).items() if stale else ():
-        standings[pk].rungs = [value_at(points, rung_step(sweep, rung)) for rung in range(reached[pk])]
+        kept = standings[pk].rungs[: reached[pk]]  # the curve may have been thinned there since
+        new = range(len(kept), reached[pk])
+        standings[pk].rungs = kept + [value_at(points, rung_step(sweep, rung)) for rung in new]
         standings[pk].save()
     return standings
 

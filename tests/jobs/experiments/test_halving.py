@@ -140,3 +140,31 @@ def test_the_owner_hears_once_of_a_metric_that_no_run_reports(world):
     go_on(world)
     told = first.events.get(reason__contains="can stop no run early").reason
     assert told.endswith("none has reported loss. This run reported val_loss.")
+
+
+def test_a_long_runs_value_at_an_early_rung_outlasts_the_thinning_of_its_curve(world):
+    first, second = sweep_of(world, 2, max_parallel=1, **HALVING)
+    report(first, {10: 1.0})
+    go_on(world)
+    report(first, {step: 10 / step for step in range(11, 20_000)})
+    world.finish(first)
+    go_on(world)
+    report(second, {10: 2.0})
+    go_on(world)
+    assert states([first, second]) == ["succeeded", "cancelled"]
+
+
+def test_a_run_is_not_stopped_at_its_last_step(world):
+    best, reporting, silent = sweep_of(world, 3, **HALVING, halving_factor=3)
+    report(best, {10: 1.0})
+    report(reporting, {10: 2.0})
+    world.report(reporting, 10, 10)
+    go_on(world)
+    assert states([reporting]) == ["running"]
+    world.finish(best)
+    report(silent, {10: 3.0})
+    go_on(world)
+    assert states([silent]) == ["running"]
+    report(silent, {11: 3.0})
+    go_on(world)
+    assert states([reporting, silent]) == ["running", "cancelled"]
