@@ -17,9 +17,9 @@ from jobs.experiments import turns
 from jobs.models import Run, Sweep
 from jobs.runs import submission
 from jobs.runs.resolution import Submission, resolve
+from jobs.runs.routing import bursting
 from pricing import confirmations
-from pricing.models import Quote
-from pricing.quotes import quote_json, selected
+from pricing.quotes import Advice, quote_json, selected
 from skyfare.comparison import differing
 from skyfare.display import money
 from skyfare.errors import BadInput, Refused
@@ -41,27 +41,32 @@ class Asked:
 
 def quote(user: User, asked: Asked) -> dict[str, Any]:
     """The first run's quote, with that of each group of runs that need the same, and the totals."""
-    groups, quotes, resolved = _groups(asked), [], []
+    groups, routed = _groups(asked), []
     for group, each in zip(groups, _submissions(asked, groups), strict=True):
         with blaming_setting(group.label * (len(groups) > 1)):
-            resolved.append(resolve(user, each))
-            quotes.append(submission.quote(resolved[-1]))
-    _require_one_team([each.team.name for each in resolved])
-    _require_one_start(asked.options, quotes)
+            routed.append(submission.foreseen(resolve(user, each)))
+    _require_feasible(asked.options, routed)
+    quotes = [advice.quote for _, advice in routed]
     chosen, runs, options = [selected(each) for each in quotes], len(asked.changes), asked.options
     offers = [offer for group, offer in zip(groups, chosen, strict=True) for _ in group.envs if offer]
     at_once = min(runs, options.max_parallel or runs)
     prices = sorted(map(_billed_per_hour, offers), reverse=True)
-    known = len(offers) == runs and all(group.task.expected_duration for group in groups)
+    # The first run has the owned machines, and nobody knows how many of the others will find room on them.
+    overflow = _highest_price([each for each in routed if each[1].buys_nothing]) if runs > 1 else Decimal(0)
+    priced = len(offers) == runs and not overflow
+    known = priced and all(group.task.expected_duration for group in groups)
     total = sum((Decimal(offer["expected_cost"]) for offer in offers), Decimal(0)) if known else None
     notes = [note for each in quotes for note in each.notes] + _notes(groups[0].task, options, total, at_once < runs)
+    if overflow:
+        rates = f"{money(overflow)}/hr each, or {money(overflow * at_once)}/hr with {at_once:,} at once"
+        notes.append(f"Runs that find your own machines full are billed by a cloud: {rates}.")
     return {
         **quote_json(quotes[0]),
         "notes": list(dict.fromkeys(notes)),
         "confirmation": confirmations.of_several(runs, chosen),
         "runs": runs,
         "at_once": at_once,
-        "price_per_hour": money_text(sum(prices[:at_once], Decimal(0))) if len(offers) == runs else None,
+        "price_per_hour": money_text(sum(prices[:at_once], Decimal(0))) if priced else None,
         "expected_cost": money_text(total),
         "max_cost": money_text(options.max_cost),
         "varied": differing([parameters_of(envs) for group in groups for envs in group.envs.values()]),
@@ -98,8 +103,7 @@ def submit(user: User, asked: Asked) -> Sweep:
         for group, each in zip(groups, _submissions(asked, groups), strict=True):
             with blaming_setting(group.label * (len(groups) > 1)):
                 plans.append(submission.plan(user, each))
-        _require_one_team([plan.run.team.name for plan in plans])
-        _require_one_start(asked.options, [plan.advice.quote for plan in plans])
+        _require_feasible(asked.options, [(plan.run, plan.advice) for plan in plans])
         return _store(user, asked, groups, plans)
 
     if sweep := submission.once(user, asked.base.idempotency_key, make).sweep:
@@ -118,7 +122,7 @@ def _store(user: User, asked: Asked, groups: Sequence[Group], plans: Sequence[su
         due_at=timezone.now(),
         max_parallel=options.max_parallel,
         max_cost=options.max_cost,
-        quoted_per_hour=_highest_price([plan.advice.quote for plan in plans]),
+        quoted_per_hour=_highest_price([(plan.run, plan.advice) for plan in plans]),
         metric=options.metric,
         maximize=bool(options.maximize),
         halve_from=options.halve_from,
@@ -161,23 +165,28 @@ def _submissions(asked: Asked, groups: Sequence[Group]) -> list[Submission]:
     ]
 
 
-def _require_one_team(names: Sequence[str]) -> None:
-    if len(set(names)) > 1:
-        raise BadInput("team: A sweep's runs all belong to one team. Submit a sweep for each.", field="team")
+def _highest_price(routed: Sequence[tuple[Run, Advice]]) -> Decimal:
+    return max((_price_in_a_cloud(run, advice) for run, advice in routed), default=Decimal(0))
 
 
-def _highest_price(quotes: Sequence[Quote]) -> Decimal:
-    """A run that would have to wait counts at the price of its best offer."""
-    return max(_billed_per_hour(selected(each) or each.candidates[0]) for each in quotes)
+def _price_in_a_cloud(run: Run, advice: Advice) -> Decimal:
+    """A run that would have to wait counts at its best offer, and one on owned machines at the cloud it may go to."""
+    best = selected(advice.quote) or advice.quote.candidates[0]
+    if not (best["internal"] or advice.buys_nothing):
+        return Decimal(best["price_per_hour"])
+    cloud = bursting.cloud_instead(run, advice)
+    return cloud.price_per_hour if cloud else Decimal(0)
 
 
 def _billed_per_hour(offer: dict[str, Any]) -> Decimal:
     return Decimal(0 if offer["internal"] else offer["price_per_hour"])
 
 
-def _require_one_start(options: Options, quotes: Sequence[Quote]) -> None:
-    price = _highest_price(quotes)
-    if options.max_cost and options.max_cost <= (least := turns.cost_to_stop(price, quotes[0].simulated)):
+def _require_feasible(options: Options, routed: Sequence[tuple[Run, Advice]]) -> None:
+    if len({run.team.name for run, _ in routed}) > 1:
+        raise BadInput("team: A sweep's runs all belong to one team. Submit a sweep for each.", field="team")
+    price = _highest_price(routed)
+    if options.max_cost and options.max_cost <= (least := turns.cost_to_stop(price, routed[0][0].simulated)):
         raise Refused(
             f"max_cost: {money(options.max_cost)} would be spent before a run at {money(price)}/hr had started. "
             f"Give more than {money(least)}, or ask for smaller GPUs.",

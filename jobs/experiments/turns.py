@@ -119,13 +119,17 @@ def cost_to_start(hourly: Decimal, simulated: bool) -> Decimal:
 
 
 def _affordable(sweep: Sweep, max_cost: Decimal) -> int | None:
-    """For how many runs at once the rest would pay a start. None if it only just pays for stopping those there are."""
+    """How many runs may be under way: those on owned machines, and as many more as the rest would pay a start for.
+
+    None if it only just pays for stopping those there are.
+    """
     spent, attempts = spending(sweep)
     prices = [accrual.hourly_cost(each) for each in attempts]
     if spent + cost_to_stop(sum(prices, Decimal(0)), sweep.simulated) >= max_cost:
         return None
-    each = cost_to_start(max([sweep.quoted_per_hour, *prices]), sweep.simulated)
-    return max(int((max_cost - spent) / each), int(not spent)) if each else 2**31
+    start = cost_to_start(max([sweep.quoted_per_hour, *prices]), sweep.simulated)
+    free = {attempt.run_id for attempt in attempts} - {each.run_id for each in attempts if not each.offer.owned}
+    return len(free) + max(int((max_cost - spent) / start), int(not spent)) if start else 2**31
 
 
 def _stop_at_limit(sweep: Sweep) -> int:

@@ -23,7 +23,7 @@ class Sweep(models.Model):
     max_parallel = models.PositiveIntegerField(null=True)
     max_cost = MoneyField(null=True)  # USD, for all tries of all its runs
     used_up = models.BooleanField(default=False)  # it has reached `max_cost`, which has not been raised since
-    quoted_per_hour = MoneyField(default=0)  # for its most expensive run
+    quoted_per_hour = MoneyField(default=0)  # the most that a cloud would bill for one of its runs
 
     metric = models.CharField(max_length=200, blank=True)  # which says what run is best
     maximize = models.BooleanField(default=False)

@@ -56,13 +56,18 @@ class Plan:
 
 def quote(resolved: Resolved, *, starts_now: bool = True) -> Quote:
     """What a launch would do now, or why it would be refused. It needs no upload, and asks only about the dataset."""
+    return foreseen(resolved, starts_now=starts_now)[1].quote
+
+
+def foreseen(resolved: Resolved, *, starts_now: bool = True) -> tuple[Run, Advice]:
+    """The run that a launch would store, and the advice that holds its quote."""
     task = sources.measured(resolved.task, rights_of(resolved.user, resolved.team))
     run, advice = _route(resolved, task)
     choice.foresee(run, advice, starts_now=starts_now)
     if run.kind == Kind.JOB and any(review.nothing_to_run(task)):
         advice.quote.notes.append("run: There is nothing to run yet, and a launch needs a command.")
     _require_confirmed(resolved, advice)
-    return advice.quote
+    return run, advice
 
 
 def submit(user: User, submission: Submission, on_create: Callable[[Run], None] | None = None) -> Run:

@@ -71,8 +71,7 @@ def _outlook(run: Run, advice: Advice, cloud: router.Offer | None, at_home: bool
         back = " It moves to them from its checkpoint once they have room and that pays." * returns
         return f"This is a cloud, which bills for it: your own machines {_why_not(advice)}.{back}"
     where = f"a cloud, which would now be {CLOUD_NAMES[cloud.provider]} at {money(cloud.price_per_hour)}/hr"
-    wait = None if run.owned_only else rules.wait_for_owned if rules else timedelta(0)
-    for_deadline = run.task.deadline and (run.policy is None or run.policy.upgrade_for_deadline)
+    wait, for_deadline = _when(run, rules)
     if wait is None and for_deadline:
         return f"Whenever they have no room for it, it waits. Only to meet its deadline does it go to {where}."
     if wait is None:
@@ -82,6 +81,18 @@ def _outlook(run: Run, advice: Advice, cloud: router.Offer | None, at_home: bool
     when = f"after {duration_text(wait.total_seconds())}{sooner}" if wait else "at once"
     who = "a replica" if run.kind == Kind.REPLICA else "it"
     return f"Whenever your own machines have no room for it, {who} goes {when} to {where}."
+
+
+def _when(run: Run, rules: FallbackPolicy | None) -> tuple[timedelta | None, bool]:
+    """How long it waits for owned machines before it goes to a cloud, and whether its deadline may take it there."""
+    wait = None if run.owned_only else rules.wait_for_owned if rules else timedelta(0)
+    return wait, bool(run.task.deadline and (run.policy is None or run.policy.upgrade_for_deadline))
+
+
+def cloud_instead(run: Run, advice: Advice) -> router.Offer | None:
+    """What a new run would buy if it found its owned machines full. None if it would only wait for them."""
+    wait, for_deadline = _when(run, _policy_of(run))
+    return advice.decision.candidates.best_cloud() if wait is not None or for_deadline else None
 
 
 def _why_not(advice: Advice) -> str:
