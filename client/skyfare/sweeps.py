@@ -45,6 +45,7 @@ class Request:
             changes = changes_for(task, grid, rows)
         elif grid or settings:
             raise BadInput("Give either changes, or `grid` and `settings`.", field="changes")
+        task, changes = _replacing(task, list(changes))
         self.changes = [{key: _plain(each[key]) for key in each if key != "experiment"} for each in changes]
         self.groups = grouped(task, self.changes)
         self.body = api.asked(task, cloud, sandbox, resume_from) | Options.given(options).to_document()
@@ -70,6 +71,16 @@ class Request:
         files = {"uploads": [by_place[at] for at in sorted(by_place)]} if len(sent) > 1 else {"upload": by_place[0]}
         body = {**self.body, **files, "confirmation": quote and quote.get("confirmation")}
         return connection.server(RESEND_SECONDS).call("POST", f"{connection.API}sweeps/", body, headers=api._once())
+
+
+def _replacing(task: Task, changes: list[dict[str, Any]]) -> tuple[Task, list[dict[str, Any]]]:
+    """A `Resources` replaces the task's, where a dict is merged in. JSON has only dicts, so each run gets all of it."""
+    for key in ("resources", "limits"):
+        if any(isinstance(each.get(key), Part) for each in changes):
+            owns = (task.overridden(**{key: each[key]}) if key in each else task for each in changes)
+            changes = [{**each, key: getattr(own, key)} for each, own in zip(changes, owns, strict=True)]
+            task = task.overridden(**{key: type(getattr(task, key))()})
+    return task, changes
 
 
 def _plain(value: Any) -> Any:

@@ -121,3 +121,12 @@ def test_failed_runs_are_retried_together_and_a_stopped_one_is_continued(cli):
     assert (found["retried"], found["sweeps"][0]["max_cost"]) == ([failed.name], "8.00")
     assert "Continued by member. Waiting for its turn in its sweep, which runs 1 at" in cli("continue", stopped.name)
     assert [run.state for run in (failed, stopped, done)] == ["queued", "queued", "succeeded"]
+
+
+def test_a_change_with_resources_replaces_the_tasks_and_one_with_a_dict_is_merged_in():
+    task = skyfare.Task(run="train", resources=skyfare.Resources(accelerators="A100:8", disk_size=300))
+    changes = [{"resources": skyfare.Resources(accelerators="A100:8")}, {"resources": {"use_spot": True}}, {}]
+    skyfare.sweep(task, changes, experiment="study")
+    stored = [run.task.resources.to_document() for run in Run.objects.order_by("pk")]
+    assert stored == [task.overridden(**change).resources.to_document() for change in changes]
+    assert ["disk_size" in each for each in stored] == [False, True, True]
