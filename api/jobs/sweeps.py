@@ -14,7 +14,7 @@ from api.jobs import schemas
 from api.jobs.experiments import ExperimentJson, Whose
 from api.jobs.runs import IDEMPOTENCY_KEY, idempotency_key
 from jobs.experiments import results, retrying, sweeps
-from jobs.experiments.lookup import Experiment
+from jobs.experiments.lookup import Experiment, find_to_change
 from jobs.runs import descriptions, lookup
 from skyfare.errors import BadInput
 from skyfare.spec.files import TaskFile
@@ -112,7 +112,7 @@ def submit_sweep(request: Request) -> Response:
 def retry_failed(request: Request, name: str) -> Response:
     """Take each of an experiment's failed runs on from its last checkpoint. Those of a sweep wait for their turn."""
     user, given = signed_in(request), valid(RetryFailed, request.data)
-    experiment = retrying.to_retry(user, unquote(name), given.get("team"))
+    experiment = find_to_change(user, unquote(name), given.get("team"), "retry")
     retried, refused = retrying.retry_failed(user, experiment, Options.given(given))
     return Response({**results.describe(experiment), "retried": retried, "not_retried": refused})
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from accounts.access import visible_teams
+from accounts.access import require_member, visible_teams
 from accounts.models import Team, User
 from jobs.models import Kind, Run
 from skyfare.errors import BadInput, NotFound
@@ -48,7 +48,7 @@ def named(user: User, name: str, team: str | None = None) -> list[Experiment]:
     return [Experiment(each, name) for each in teams]
 
 
-def is_own(user: User, experiment: Experiment) -> bool:
+def _is_own(user: User, experiment: Experiment) -> bool:
     """An admin may launch for a team without being in it."""
     in_team = user.teams.filter(pk=experiment.team.pk).exists()
     return in_team or experiment.runs.filter(user=user).exists()
@@ -61,9 +61,19 @@ def find(user: User, name: str, team: str | None = None) -> Experiment:
         whose = f" of the team {team}" if team else ""
         missing = f"There is no experiment{whose} named {name}. `skyfare experiment` lists yours."
         raise NotFound(missing, code="no_such_experiment")
-    likely = found if len(found) == 1 else [each for each in found if is_own(user, each)]
+    likely = found if len(found) == 1 else [each for each in found if _is_own(user, each)]
     if len(likely) != 1:
         teams = ", ".join(sorted(each.team.name for each in found))
         several = f"Several teams have an experiment named {name}: {teams}. Say whose with --team."
         raise BadInput(several, code="ambiguous", field="team")
     return likely[0]
+
+
+def find_to_change(user: User, name: str, team: str | None, verb: str) -> Experiment:
+    """An admin has to name the team of an experiment that is not their own, since a name alone may be a slip."""
+    experiment = find(user, name, team)
+    require_member(user, experiment.team, f"{verb} its runs")
+    if not team and not _is_own(user, experiment):
+        whose = f"{name} is an experiment of the team {experiment.team}, which you are not in."
+        raise BadInput(f"{whose} To {verb} its runs all the same, name that team with --team.", field="team")
+    return experiment

@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from accounts.access import require_member
 from accounts.models import User, audit
-from jobs.experiments import lookup, turns
+from jobs.experiments import turns
 from jobs.experiments.lookup import Experiment
 from jobs.locks import locked_sweep
 from jobs.models import Run, State, Sweep
@@ -13,16 +13,6 @@ from providers.registry import require_sandbox
 from skyfare.display import money
 from skyfare.errors import BadInput, Refused
 from skyfare.spec.sweeps import Options
-
-
-def to_retry(user: User, name: str, team: str | None = None) -> Experiment:
-    """An admin has to name the team of an experiment that is not their own, since a name alone may be a slip."""
-    experiment = lookup.find(user, name, team)
-    require_member(user, experiment.team, "retry its runs")
-    if not team and not lookup.is_own(user, experiment):
-        whose = f"{name} is an experiment of the team {experiment.team}, which you are not in."
-        raise BadInput(f"{whose} To retry its runs all the same, name that team with --team.", field="team")
-    return experiment
 
 
 def retry_failed(user: User, experiment: Experiment, limits: Options | None = None) -> tuple[list[str], dict[str, str]]:

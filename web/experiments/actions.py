@@ -38,7 +38,7 @@ def cancel(request: HttpRequest, name: str) -> HttpResponse:
 @require_POST
 def retry_failed(request: HttpRequest, name: str) -> HttpResponse:
     user = signed_in(request)
-    experiment = retrying.to_retry(user, unquote(name), request.POST.get("team"))
+    experiment = lookup.find_to_change(user, unquote(name), request.POST.get("team"), "retry")
     try:
         limits = Options.given({"max_cost": request.POST.get("max_cost") or None})
         retried, refusals = retrying.retry_failed(user, experiment, limits)

@@ -16,6 +16,7 @@ from jobs.models import Attempt, EndReason, Phase, Run, State, Sweep
 from jobs.reconciler import waiting
 from jobs.reconciler.step import reconcile
 from jobs.runs import actions
+from pricing.models import Offer
 from skyfare.errors import Refused
 from skyfare.spec.sweeps import Options
 from tests.jobs.experiments.sweeping import asked, fail, go_on, states, sweep_of
@@ -171,3 +172,13 @@ def test_a_sweep_that_is_sent_twice_at_once_is_stored_once(world):
     world.submit()  # which makes the user and the team
     for sent in interleavings(lambda: {"key": f"key {next(keys)}", "got": []}, submit, submit, locking="^INSERT"):
         assert sent["got"] == [Sweep.objects.latest("pk")] * 2 and sent["got"][0].runs.count() == 2
+
+
+def test_a_cancel_in_several_batches_frees_no_place_for_a_run_that_it_has_yet_to_reach(world, monkeypatch):
+    world.cloud.dry_zones = set(Offer.objects.values_list("zone", flat=True))
+    runs, cancel_all = sweep_of(world, 3, max_parallel=1), cancelling.cancelling.cancel_all
+    assert states(runs) == ["waiting", "queued", "queued"]
+    monkeypatch.setattr("jobs.runs.cancelling.MOST", 1)
+    monkeypatch.setattr("jobs.runs.cancelling.cancel_all", lambda *given: (cancel_all(*given), drive(runs)))
+    cancel(runs)
+    assert list(Run.objects.filter(held_back=False)) == runs[:1]
