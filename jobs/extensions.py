@@ -11,7 +11,7 @@ from django.dispatch import Signal
 from jobs.models import Attempt, Run
 
 run_changed = Signal()  # run, old: its state has changed
-waiting_runs_ended = Signal()  # runs: in place of `run_changed` for each of many
+waiting_runs_ended = Signal()  # runs, old (by id): in place of `run_changed` for each of many
 run_needs_attention = Signal()  # run, text: something that its owner should hear of at once
 metrics_recorded = Signal()  # run, series: a node's report has added points to each of these
 attempt_started = Signal()  # attempt: it has machines, which cost money from now

@@ -92,6 +92,8 @@ def _body(experiment: Experiment) -> dict[str, Any]:
         best_text(data, varied) if data["best"] else "No run has a result to rank by.",
         f"It cost {_cost_text(data['cost'], data['simulated'])}.",
     ]
+    for sweep in (each for each in data["sweeps"] if each["used_up"]):
+        sentences.append(f"A sweep of it was stopped at its cost limit of {money(sweep['max_cost'])}.")
     if data["simulated_cost"]:
         sentences.append(f"Its runs on the sandbox cost {_cost_text(data['simulated_cost'], True)}.")
     data["url"] = outbox.address(experiment.get_absolute_url())

@@ -61,12 +61,12 @@ def on_run_changed(run: Run, old: str, **_: Any) -> None:
         subscription.deliveries.create(key=uuid.uuid4().hex, body=_body(topic, run, text, previous_state=old))
 
 
-def on_runs_ended(runs: list[Run], **_: Any) -> None:
+def on_runs_ended(runs: list[Run], old: dict[int, str], **_: Any) -> None:
     owners = {(run.team_id, run.user_id): run for run in runs}
     followed = {owner for owner, run in owners.items() if subscribers(run, Topic.CHANGED, Topic.ENDED)}
     for run in runs:
         if (run.team_id, run.user_id) in followed:
-            on_run_changed(run, State.WAITING)
+            on_run_changed(run, old[run.pk])
 
 
 def on_attention_needed(run: Run, text: str, **_: Any) -> None:

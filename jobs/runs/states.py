@@ -52,8 +52,8 @@ def end_together(runs: Sequence[Run], new: State, reason: str) -> None:
         raise IllegalTransition(f"Only waiting runs go to {new} together")
     changes = {"state": new, "reason": reason, "ended_at": timezone.now(), "due_at": None}
     Run.objects.filter(pk__in=[run.pk for run in runs]).update(**changes)
+    old = {run.pk: run.state for run in runs}
     for run in runs:
-        old = run.state
         vars(run).update(changes)
-        note(run, reason, old, new)
-    waiting_runs_ended.send(Run, runs=runs)
+        note(run, reason, old[run.pk], new)
+    waiting_runs_ended.send(Run, runs=runs, old=old)

@@ -8,6 +8,7 @@ from django.utils import timezone
 from jobs.locks import locked
 from jobs.models import Run, State
 from jobs.runs import actions
+from jobs.runs.ending import end_unstarted
 from jobs.storage.history import tell_owner
 from notifications import experiments, outbox
 from notifications.models import Delivery, ExperimentMark
@@ -121,3 +122,14 @@ def test_a_sweeps_owner_gets_one_mail_of_each_kind(lab, cast, mailoutbox):
         "Skyfare: r0 needs attention",
     ]
     assert all("/experiments/rates/?team=vision" in mail.body for mail in mailoutbox)
+
+
+def test_the_messages_say_that_a_sweep_reached_its_limit_and_that_its_runs_were_queued(lab, cast):
+    whole, each_run = subscribe(cast.member), subscribe(cast.member, "run.ended")
+    runs = under_way(lab, 2, State.QUEUED, sweep=lab.sweep(max_cost=3, used_up=True))
+    end_unstarted(runs, State.FAILED, "Not started.")
+    assert told(whole) == ["experiment.ended"]
+    assert Delivery.objects.get(subscription=whole).body["text"].endswith("stopped at its cost limit of $3.00.")
+    assert [each.body["data"]["previous_state"] for each in Delivery.objects.filter(subscription=each_run)] == [
+        *("queued", "queued")
+    ]
