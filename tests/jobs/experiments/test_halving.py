@@ -144,7 +144,7 @@ def test_the_owner_hears_once_of_a_metric_that_no_run_reports(world):
 
 def test_a_long_runs_value_at_an_early_rung_outlasts_the_thinning_of_its_curve(world):
     first, second = sweep_of(world, 2, max_parallel=1, **HALVING)
-    report(first, {10: 1.0})
+    report(first, {1: 10.0, 10: 1.0})
     go_on(world)
     report(first, {step: 10 / step for step in range(11, 20_000)})
     world.finish(first)
