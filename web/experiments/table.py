@@ -15,7 +15,6 @@ from jobs.experiments import progress
 from jobs.experiments.lookup import Experiment
 from jobs.models import Run, Series
 from jobs.runs import descriptions
-from jobs.storage import metrics
 from skyfare.comparison import Goal, differing, likely_direction, number_text, unbeaten
 from skyfare.display import rounded_parts
 from skyfare.spec.metrics import is_credential
@@ -130,7 +129,7 @@ class Table:
         """Its rows, and the accrued and internal cost of the other pages' runs, by whether they are simulated."""
         found = Run.objects.select_related("user", "team", "policy").defer("document")
         runs = list(map(found.in_bulk([each.pk for each in shown]).__getitem__, (each.pk for each in shown)))
-        logged, rates = metrics.summaries(runs, self.metrics), holding.rates([each.pk for each in shown])
+        rates = holding.rates([each.pk for each in shown])
         (accrued, elsewhere), (internal, internal_elsewhere) = (
             self._rounded(each, shown) for each in (self.accrued, self.internal)
         )
@@ -140,8 +139,8 @@ class Table:
                 "run": run,
                 "cost": described["cost"],
                 "parameters": [entry.envs.get(name) for name in self.varied[:MOST_PARAMETERS]],
-                "values": [number_text(each.last) if each else None for each in map(logged[run.pk].get, self.metrics)],
-                "step": next((logged[run.pk][name].step for name in self.metrics[:1] if name in logged[run.pk]), None),
+                "values": [number_text(described["metrics"].get(name, {}).get("last")) for name in self.metrics],
+                "step": described["metrics"].get(self.goal and self.goal.metric, {}).get("step"),
                 "accrued": accrued[run.pk],
                 "internal": internal[run.pk] if run.pk in self.internal else None,
                 "rate": rates.get(run.pk),
