@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from core import sql
+from core import disk, sql
 from jobs.models import Extremes, Run, Series
 from jobs.storage.metrics.reading import number
 from skyfare.points import PACKED, Point, pack, thin, unpack
@@ -82,7 +82,9 @@ def save(series: Series) -> None:
         sql.save(series, *CHANGING)
     else:
         series.save()
-    if full:
+    if full and (series.most_points < MOST_POINTS or disk.is_full()):  # a reclaim will go by the curve
+        series.earlier_extremes.all().delete()
+    elif full:
         Extremes.objects.bulk_create(
             Extremes(series=series, first_step=PACKED.unpack_from(each)[0], data=each) for each in full[-MOST_ROWS:]
         )

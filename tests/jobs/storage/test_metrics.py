@@ -19,7 +19,7 @@ from jobs.runs.routing import situation
 from jobs.storage import metrics
 from jobs.storage.metrics import reports, writing
 from operations import retention, tables
-from skyfare.agent.metrics.tracks import Tracks
+from skyfare.agent.metrics.tracks import Track, Tracks
 from tests.cast import signed_in
 from web import curves
 
@@ -244,3 +244,10 @@ def test_retention_keeps_the_summary_and_the_curve(run):
     retention.apply()
     assert not Extremes.objects.exists() and summary(run) == (599, -599, -599, 0)
     assert metrics.values_at([run], "loss", 300) == {run.pk: -300} and not metrics.values_at([run], "loss", 600)
+
+
+def test_an_evaluation_that_counts_its_own_steps_does_not_shift_the_training():
+    track = Track(0, counted=False)
+    for step in (10, 20, 1, 2, 30, 40, 1, 2, 50):
+        track.add(step, 0, 1.0)
+    assert [step for step, _, _ in track.points] == [10, 20, 21, 22, 30, 40, 41, 42, 50]

@@ -18,6 +18,7 @@ class Track:
     def __init__(self, rank: int, counted: bool) -> None:
         self.rank, self.counted = rank, counted
         self.step = self.shift = 0
+        self._interrupted = 0, LAST_STEP  # the shift and the script's step before its count last began again
         self.points: list[Point] = []
         self._extremes: set[int] = set()  # which of those were the least or the greatest so far
         self._least, self._greatest = math.inf, -math.inf
@@ -27,8 +28,10 @@ class Track:
         if step is None:
             step = self.step + self.counted
         else:
-            if begins_again(step, self.step - self.shift):
-                self.shift = self.step + (step == 0)
+            if begins_again(step, before := self.step - self.shift):
+                self._interrupted, self.shift = (self.shift, before), self.step + (step == 0)
+            elif step > self._interrupted[1] and begins_again(before, step):  # that was an evaluation, not an epoch
+                self.shift, self._interrupted = self._interrupted[0], (0, LAST_STEP)
             step = max(step + self.shift, self.step)
         self.step = min(step, LAST_STEP)
         if value < self._least or value > self._greatest:
