@@ -54,6 +54,7 @@ ONLY_IN_A_TERMINAL = {
     "retry --experiment",
     "sandbox demo",
     "sandbox quota",
+    "serve down",
     "serve up",
     "serve update",
     "ssh",

@@ -119,7 +119,9 @@ def start(node, tmp_path, monkeypatch):
     def start(image, *, identity):
         wanted = {"image": image, "gpus": 0, "login": None, "identity": identity}
         link = SimpleNamespace(get=lambda path: wanted, network=node.network)
-        return container.run_agent(SimpleNamespace(root=tmp_path, cloud="azure", link=link), {}, node.metadata)
+        return container.run_agent(
+            SimpleNamespace(root=tmp_path, cloud="azure", link=link, share=None), {}, node.metadata
+        )
 
     return start
 
