@@ -18,7 +18,9 @@ BELIEVED_FOR = timedelta(days=1)  # machines that nobody has counted for longer 
 def record(account_id: int, counted: Sequence[Capacity], now: datetime) -> None:
     account = CloudAccount.objects.select_for_update(no_key=True).get(pk=account_id)
     for accelerator, day, gpu_seconds in since_last_count(account, now):
-        row, _ = DailyCapacity.objects.get_or_create(account=account, accelerator=accelerator, day=day)
+        row, _ = DailyCapacity.objects.get_or_create(
+            account=account, accelerator=accelerator, day=day, simulated=account.in_sandbox
+        )
         DailyCapacity.objects.filter(pk=row.pk).update(gpu_seconds=F("gpu_seconds") + gpu_seconds)
     gpus = Counter[str]()
     for each in counted:

@@ -90,10 +90,13 @@ class DailyCapacity(models.Model):
     account = models.ForeignKey(CloudAccount, models.CASCADE, related_name="+", db_index=False)
     accelerator = models.CharField(max_length=32)
     day = models.DateField()
+    simulated = models.BooleanField(default=False)  # they were lent to the sandbox
     gpu_seconds = models.FloatField(default=0)
 
     class Meta:
-        constraints = [models.UniqueConstraint("account", "accelerator", "day", name="one_capacity_per_day")]
+        constraints = [
+            models.UniqueConstraint("account", "accelerator", "day", "simulated", name="one_capacity_per_day")
+        ]
 
 
 class CoolDown(models.Model):

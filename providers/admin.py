@@ -29,6 +29,14 @@ class CloudAccountForm(forms.ModelForm):
         self.instance.catalog_due_at = timezone.now()  # settings decide what is offered, and at what price
         return settings
 
+    def clean_in_sandbox(self) -> bool:
+        """Real runs and simulated ones never share machines, and a run would lose sight of those that it is on."""
+        lent: bool = self.cleaned_data["in_sandbox"]
+        in_use = self.instance.offers.filter(attempts__isnull=False, attempts__ended_at=None)
+        if lent != self.instance.in_sandbox and in_use.exists():
+            raise forms.ValidationError("Runs are on these machines. Wait for them to end, or cancel them first.")
+        return lent
+
 
 @admin.register(CloudAccount)
 class CloudAccountAdmin(admin.ModelAdmin):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
+from django.db.models import Q
 from django.utils import timezone
 
 from billing.accrual import owned_use
@@ -41,7 +42,10 @@ def uses(scope: Scope, *by: str) -> dict[tuple[Any, ...], Use]:
 
 
 def accounts_in(scope: Scope) -> list[CloudAccount]:
-    accounts = owned_accounts().filter(in_sandbox=bool(scope.simulated)).order_by("name")
+    """One that has been lent to the sandbox, or taken back, is in both kinds of report, each with its own days."""
+    simulated = bool(scope.simulated)
+    had_days = DailyCapacity.objects.filter(simulated=simulated).values("account")
+    accounts = owned_accounts().filter(Q(in_sandbox=simulated) | Q(pk__in=had_days)).order_by("name")
     return list(accounts.exclude(pk__in=hidden_from(scope.viewer)) if scope.viewer else accounts)
 
 
@@ -78,9 +82,11 @@ def report(scope: Scope, by: str) -> dict[str, Any]:
 
 def _capacity(scope: Scope, accounts: list[CloudAccount]) -> Iterator[tuple[str, str, date, float]]:
     first, last = scope.since or date.min, scope.until or date.max
-    stored = DailyCapacity.objects.filter(account__in=accounts, day__range=(first, last))
+    stored = DailyCapacity.objects.filter(
+        account__in=accounts, day__range=(first, last), simulated=bool(scope.simulated)
+    )
     yield from stored.values_list("account__name", "accelerator", "day", "gpu_seconds")
-    for account in accounts:
+    for account in (each for each in accounts if each.in_sandbox == bool(scope.simulated)):
         lately = capacity.since_last_count(account, timezone.now())
         yield from ((account.name, gpu, day, seconds) for gpu, day, seconds in lately if first <= day <= last)
 

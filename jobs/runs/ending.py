@@ -79,7 +79,11 @@ def relocate(run: Run, attempt: Attempt, reason: EndReason, detail: str, grace: 
 
 
 def fail(run: Run, attempt: Attempt, reason: str, exit_code: int | None, *, can_keep: bool = True) -> None:
-    """The job has failed by its own doing. It starts again only if its task asks for that."""
+    """The job has failed by its own doing. It starts again only if its task asks for that, or our move is to blame."""
+    if failed_on_coming_home(attempt):
+        why = f"{reason} It was working in a cloud, so it goes back to one and stays off {attempt.offer.account}."
+        relocate(run, attempt, EndReason.FAILED, why, STOP_SECONDS)
+        return
     recovery = run.task.candidates[attempt.candidate].resources.job_recovery
     restarts = run.attempts.filter(created_at__gte=run.queued_at, end_reason=EndReason.FAILED).count()
     if recovery and (exit_code in recovery.recover_on_exit_codes or restarts < recovery.max_restarts_on_errors):
@@ -90,6 +94,20 @@ def fail(run: Run, attempt: Attempt, reason: str, exit_code: int | None, *, can_
         attempt.save(update_fields=["kept_until"])
         reason += f" Its machines stay for {run.task.keep_failed}, at their price: `skyfare ssh {run}` gets in."
     finish(run, State.FAILED, reason, exit_code=exit_code, grace=STOP_SECONDS)
+
+
+def failed_on_coming_home(attempt: Attempt) -> bool:
+    """Whether a job that has failed never got going on the owned machines that we moved it to from a cloud.
+
+    They may lack what the cloud had, such as root, a driver or a route to its data.
+    """
+    if not attempt.offer.owned:
+        return False
+    held = Attempt.objects.filter(run=attempt.run_id, pk__lt=attempt.pk, number__isnull=False)
+    before = (
+        held.exclude(end_reason=EndReason.PROBED).filter(created_at__gte=attempt.run.queued_at).order_by("pk").last()
+    )
+    return bool(before and before.end_reason == EndReason.MOVED and not before.offer.owned and not _saved_work(attempt))
 
 
 def _has_only_losses(run: Run) -> bool:

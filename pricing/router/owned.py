@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pricing.router.costs import Option
 from pricing.router.deadlines import time_left
 from pricing.router.rules import WAITS_FOR_OWNED, Rules
+from pricing.router.speeds import OVER_TIME, TOO_SLOW
 from pricing.router.types import HOUR, Job, Progress
 
 
@@ -23,7 +24,7 @@ def hold_back_clouds(options: Sequence[Option], rules: Rules, progress: Progress
     clouds = [each for each in options if not (each.offer.owned or each.objection)]
     ends = []
     if job.owned_only:
-        if not owned and any(each.offer.owned for each in options):  # they are too slow for its deadline
+        if not owned and any(each.offer.owned and each.objection in (TOO_SLOW, OVER_TIME) for each in options):
             return None
     elif not owned or progress.in_a_cloud:
         return None

@@ -6,14 +6,19 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
+from django.forms import modelform_factory
 
 import skyfare
 from accounts.models import Installation
 from billing.accrual import rollup
 from billing.budgets import enforcement
 from billing.models import Budget, DailyAccrual
+from billing.reports import owned
 from billing.reports.labels import relabel_named
+from billing.reports.query import Scope
 from billing.statements import closing
+from providers.admin import CloudAccountForm
+from providers.models import CloudAccount
 from skyfare import cli
 from skyfare.errors import Refused
 from tests.billing.exports import cur, table
@@ -172,3 +177,20 @@ def test_a_budget_neither_counts_nor_stops_owned_machines(lab, cast):
     assert (float(budget["spent"]), float(budget["internal"]), budget["burn"]) == (about(4), about(10), "0.00")
     with pytest.raises(Refused, match="used up"):
         lab.submit(team="vision")
+
+
+def test_lending_to_the_sandbox_waits_for_runs_and_leaves_the_history_as_it_was(lab, cast):
+    def lend():
+        form = {"name": "lab", "enabled": "on", "in_sandbox": "on", "settings": "{}"}
+        Form = modelform_factory(CloudAccount, CloudAccountForm, fields=list(form))
+        return Form(form, instance=CloudAccount.objects.get(name="lab"))
+
+    run = lab.start(4)
+    lab.settle(hours=1)
+    assert "Runs are on these machines" in lend().errors["in_sandbox"][0]
+    lab.finish(run)
+    lend().save()
+    lab.settle(hours=2)
+    real, lent = (owned.report(Scope(None, simulated=each), "team")["total"] for each in (False, True))
+    assert (real["capacity_gpu_hours"], real["gpu_hours"]) == (about(4), about(4))
+    assert (lent["capacity_gpu_hours"], lent["gpu_hours"]) == (about(8), 0)

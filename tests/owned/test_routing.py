@@ -7,11 +7,11 @@ import pytest
 from accounts.models import Team
 from jobs.experiments import sweeps, turns
 from jobs.locks import locked
-from jobs.models import Attempt, EndReason, FallbackPolicy, GpuCap, Phase, Run, Sweep
+from jobs.models import Attempt, EndReason, FallbackPolicy, Folder, GpuCap, Phase, Run, Sweep
 from jobs.reconciler import waiting
 from jobs.reconciler.step import reconcile
 from jobs.runs import submission
-from jobs.runs.ending import relocate
+from jobs.runs.ending import fail, relocate
 from jobs.storage.data import sources
 from pricing import confirmations
 from pricing.models import CoolDown, Evidence
@@ -149,6 +149,21 @@ def test_a_run_does_not_wait_for_a_pool_that_is_too_small_for_it(lab):
     assert selected(lab.quote(4, num_nodes=2, fallback="never"))["provider"] == "aws"
 
 
+def test_one_that_may_go_nowhere_else_is_refused(lab):
+    with pytest.raises(Refused, match="lab: it has only 4 of the 8 GPUs"):
+        lab.quote(4, PINNED, num_nodes=2)
+
+
+def test_a_pool_that_shrinks_does_not_send_a_run_to_a_cloud_before_its_deadline_does(lab):
+    run = lab.start(2, num_nodes=2, deadline="30h", **LONG)
+    lab.gpus = 3
+    lab.poll()
+    evict(lab, run)
+    assert lab.where(run) == "waiting"
+    lab.settle(hours=19, minutes=50)
+    assert lab.where(run) == "aws"
+
+
 def test_ten_runs_routed_together_for_four_gpus_place_four(lab):
     plans = [submission.plan(*lab.world._asked("ada", lab.task(fallback="auto-upgrade"))) for _ in range(10)]
     runs = [submission.store(plan) for plan in plans]
@@ -238,6 +253,37 @@ def test_it_comes_home_only_just_after_a_save_if_it_has_no_hooks(lab):
     lab.world.save(run)
     lab.settle(seconds=61)
     assert lab.where(run) == OWNED
+
+
+@pytest.mark.parametrize("save", [{"logs_only": True}, {"folder": Folder.WORKDIR}])
+def test_logs_and_kept_files_are_nothing_to_come_home_with(lab, save):
+    filler, run = lab.start(4), lab.start(**LONG)
+    lab.finish(filler)
+    lab.world.save(run)
+    run.checkpoints.update(**save)
+    lab.settle(seconds=61)
+    assert lab.world.path(run) == [("aws", "")]
+
+
+@pytest.mark.parametrize("saved_there", [False, True])
+def test_a_job_that_cannot_run_at_home_goes_back_out_for_good(lab, saved_there):
+    def crash():
+        with locked(run.pk) as held:
+            fail(held, held.attempts.get(phase=Phase.LIVE), "sudo: a password is required.", 1)
+        lab.settle()
+
+    filler, run = burst(lab)
+    lab.finish(filler)
+    lab.settle(minutes=2)
+    if saved_there:
+        lab.world.save(run)
+    crash()
+    if not saved_there:
+        lab.world.report(run, 1, 1000)
+        lab.settle(hours=1)
+        assert lab.world.path(run) == [("aws", "moved"), (OWNED, "failed"), ("aws", "")]
+        crash()
+    assert lab.where(run) == "failed"
 
 
 @pytest.mark.parametrize("why", ["egress", "nearly done", "deadline", "policy"])

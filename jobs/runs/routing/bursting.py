@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from jobs.models import Attempt, EndReason, FallbackPolicy, Kind, Run
+from jobs.runs.ending import failed_on_coming_home
 from jobs.runs.routing import placement, pools
 from jobs.storage.history import tell_owner
 from pricing import router
@@ -27,6 +28,9 @@ def with_owned_machines(situation: Situation, run: Run, held: Sequence[Attempt],
     if rules := _policy_of(run):
         policy = replace(policy, wait_for_owned=rules.wait_for_owned, come_home=rules.come_home)
     lost = [each.released_at or now for each in held if each.offer.owned and each.end_reason in pools.TAKEN_AWAY]
+    unfit = {
+        each.offer.account_id for each in held if each.end_reason == EndReason.FAILED and failed_on_coming_home(each)
+    }
     progress = replace(
         progress,
         in_a_cloud=bool(held) and not held[-1].offer.owned and held[-1].created_at >= run.queued_at,
@@ -37,7 +41,7 @@ def with_owned_machines(situation: Situation, run: Run, held: Sequence[Attempt],
         job=job,
         policy=policy,
         progress=progress,
-        barred=barred_accounts(run.team_id),
+        barred=barred_accounts(run.team_id) | unfit,
         rooms=lambda offers: pools.rooms(run, offers),
     )
 

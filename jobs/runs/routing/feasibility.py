@@ -1,7 +1,7 @@
 """Refuses a submission that no waiting could put right."""
 
 from jobs.models import Run
-from jobs.runs.routing import queue
+from jobs.runs.routing import pools, queue
 from jobs.runs.routing.situation import deadline_of, usual_restart, wants_spot
 from pricing.models import SPOT, Offer
 from pricing.quotes import Advice
@@ -61,6 +61,7 @@ def _check_offers(run: Run, advice: Advice) -> None:
         raise Refused(advice.quote.reason, code="no_offer")
     if advice.chosen:
         return
+    _check_pools(run, advice)
     limits, spot = run.task.limits, wants_spot(run)
     allowed = [each for each in advice.decision.candidates if spot or each.offer.market != SPOT]
     if not allowed:
@@ -85,3 +86,14 @@ def _check_offers(run: Run, advice: Advice) -> None:
             code="over_limit",
             field="limits.max_cost",
         )
+
+
+def _check_pools(run: Run, advice: Advice) -> None:
+    offers = [each.offer for each in advice.matches.values()]
+    if not all(each.owned for each in offers):
+        return
+    rooms = pools.rooms(run, offers)
+    if all(each.ruled_out for each in rooms.values()):
+        sizes = "; ".join(sorted({f"{each.account}: {rooms[each.pk].ruled_out}" for each in offers}))
+        message = f"Your own machines are too few for this job ({sizes}). Ask for fewer, or let it use a cloud."
+        raise Refused(message, code="no_offer")

@@ -30,9 +30,9 @@ REFUSED_MOVES_COUNT_FOR = timedelta(minutes=10)
 LEAST_BILLED = router.Job().probe
 NOTHING = timedelta(0)
 # Not the workdir's: nothing tells us that a script reads those back, and a deadline must not rest on a guess.
-SAVES: dict[str, Any] = {"folder": Folder.CHECKPOINT, "damaged": False}
+SAVES: dict[str, Any] = {"folder": Folder.CHECKPOINT, "damaged": False, "logs_only": False}
 LAST_SAVES = f"""SELECT attempt_id, taken_at FROM jobs_checkpoint WHERE id IN (SELECT max(id) FROM jobs_checkpoint
-    WHERE run_id = %s AND folder = '{Folder.CHECKPOINT}' AND NOT damaged GROUP BY attempt_id)"""
+    WHERE run_id = %s AND folder = '{Folder.CHECKPOINT}' AND NOT damaged AND NOT logs_only GROUP BY attempt_id)"""
 # Counted offer by offer, which reads only the new attempts. A join would read every open one.
 LAUNCHED = f"""SELECT * FROM (SELECT offer.id, (
         SELECT sum(num_nodes) FROM jobs_attempt WHERE offer_id = offer.id AND ended_at IS NULL

@@ -40,7 +40,7 @@ def store_of(save_state: SaveState) -> stores.Store:
     if not save_state.store:
         account = save_state.attempt.offer.account
         if not account.descriptor.buckets:
-            sql.execute(FIRST_STORE, own_store(account.simulated), save_state.pk)
+            sql.execute(FIRST_STORE, own_store(account.simulated or account.in_sandbox), save_state.pk)
         elif account.buckets.filter(region=save_state.attempt.offer.region).exists():
             choose_store(save_state.pk)
         else:
