@@ -26,7 +26,7 @@ def why_none_fits(options: Sequence[Option], spot: bool, outside: Callable[[Offe
     if held_back and not any(each.offer.owned for each in options):
         return (
             "the run was quoted your own machines, and none is now open to it. "
-            "To buy others, use `skyfare launch FILE --resume-from RUN`"
+            "To buy others, cancel it and launch again, with `--resume-from RUN` if it has saved"
         )
     options = [each for each in options if each.offer.owned] if held_back else options
     nearest = min(

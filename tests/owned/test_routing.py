@@ -8,6 +8,7 @@ from accounts.models import Team
 from jobs.experiments import sweeps, turns
 from jobs.locks import locked
 from jobs.models import Attempt, EndReason, FallbackPolicy, Folder, GpuCap, Phase, Run, Sweep
+from jobs.nodes.agent.messages import Progress
 from jobs.reconciler import waiting
 from jobs.reconciler.step import reconcile
 from jobs.runs import submission
@@ -263,6 +264,16 @@ def test_logs_and_kept_files_are_nothing_to_come_home_with(lab, save):
     run.checkpoints.update(**save)
     lab.settle(seconds=61)
     assert lab.world.path(run) == [("aws", "")]
+
+
+def test_a_job_whose_saves_are_failing_is_not_moved(lab):
+    filler, run = burst(lab)
+    lab.finish(filler)
+    for error, place in (("The save after 1 steps failed: no space", "aws"), ("", OWNED)):
+        reported = Progress.model_validate({"step": 1, "total_steps": 1000, "save_error": error})
+        lab.world._executions(run).update(progress=reported.model_dump())
+        lab.settle(minutes=2)
+        assert lab.where(run) == place
 
 
 @pytest.mark.parametrize("saved_there", [False, True])

@@ -38,6 +38,8 @@ def test_access_that_is_taken_away_ends(lab, cast):
     lab.settle()
     assert [lab.where(run) for run in (stays, bursts, waits)] == [OWNED, "aws", "waiting"]
     assert "none is now open to it" in waits.reason and lab.free() == 3
+    lab.settle(minutes=5)
+    assert [run.events.filter(reason__contains="closed to it").count() for run in (bursts, waits)] == [0, 1]
 
     relabel_named(cast.admin.user, stays.name, {"team": "speech"})
     teams.end_lost_access()

@@ -1,6 +1,8 @@
 """What an agent may send. Unknown keys are ignored, so that agents and servers of different versions can talk."""
 
-from pydantic import BaseModel, Field
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, Field
 
 from core.validation import Line, Small
 from jobs.models import Stage
@@ -20,6 +22,7 @@ class Progress(BaseModel):
     total_steps: float | None = Field(None, allow_inf_nan=False)
     saved_step: float | None = Field(None, allow_inf_nan=False)
     save_seconds: float | None = Field(None, allow_inf_nan=False)
+    save_error: Annotated[bool, BeforeValidator(bool)] = False  # its text is in the log, and may hold a secret
     complete: bool = False
 
 

@@ -104,6 +104,12 @@ def _why_not(advice: Advice) -> str:
     return "would cost more in egress, or the task prefers this" if has_room else "have no room for it now"
 
 
+def tell_if_stranded(run: Run, advice: Advice) -> None:
+    """No other run's end would help it, and it never buys machines, so it could wait unnoticed for ever."""
+    if run.owned_only and not (advice.decision.candidates.allows_owned() or advice.decision.review_at):
+        tell_owner(run, "It waits for your own machines, which are gone, too few or closed to it, and buys no others.")
+
+
 def on_attempt_started(attempt: Attempt, **_: Any) -> None:
     """Tells the owner when a run that has only had owned machines gets its first ones in a cloud."""
     run = attempt.run

@@ -12,7 +12,7 @@ from core import sql
 from jobs.extensions import admission_checks, spending_checks
 from jobs.models import Attempt, Phase, Run, State
 from jobs.runs.ending import finish
-from jobs.runs.routing import placement, pools, queue, refusals
+from jobs.runs.routing import bursting, placement, pools, queue, refusals
 from jobs.runs.routing.situation import launched_since_poll, situation_of, wants_spot
 from jobs.runs.states import set_state
 from jobs.scheduling import wake
@@ -124,7 +124,9 @@ def follow(run: Run, advice: Advice) -> None:
         placement.keep(run, advice.quote)
         finish(run, State.FAILED, f"The {run.policy} policy gave up. {placement.sentence(advice.quote.reason)}")
     else:
-        _wait(run, advice, why_waiting(run, advice))
+        if (why := why_waiting(run, advice)) != run.reason:
+            bursting.tell_if_stranded(run, advice)
+        _wait(run, advice, why)
         queue.wait(run, offers=advice.awaited())
         probe(run, advice)
 

@@ -126,12 +126,12 @@ def _refused_moves(attempts: Sequence[Attempt], live: Attempt, now: datetime) ->
 
 
 def can_move(run: Run, live: Attempt, now: datetime) -> bool:
-    """A job with hooks saves when it is told to. Any other is moved only just after a save of its own."""
+    """A job with hooks saves on request, unless its last save failed. Any other moves only just after a save."""
     if run.kind != Kind.JOB:
         return False
-    return bool(_reported([live])) or sql.exists(
-        Checkpoint, attempt=live.pk, **SAVES, committed_at__gt=now - JUST_SAVED
-    )
+    if reported := _reported([live]):
+        return not reported.get("save_error")
+    return sql.exists(Checkpoint, attempt=live.pk, **SAVES, committed_at__gt=now - JUST_SAVED)
 
 
 def _reported(held: Sequence[Attempt]) -> dict[str, Any]:
