@@ -157,10 +157,10 @@ def test_one_that_may_go_nowhere_else_is_refused(lab):
 
 def test_a_pool_that_shrinks_does_not_send_a_run_to_a_cloud_before_its_deadline_does(lab):
     run = lab.start(2, num_nodes=2, deadline="30h", **LONG)
-    lab.gpus = 3
-    lab.poll()
     evict(lab, run)
-    assert lab.where(run) == "waiting"
+    lab.gpus, lab.outsiders = 3, 0
+    lab.settle(minutes=1)
+    assert lab.where(run) == "waiting" and "only 3 of the 4 GPUs" in run.reason
     lab.settle(hours=19, minutes=50)
     assert lab.where(run) == "aws"
 
