@@ -120,7 +120,9 @@ class Command(threading.Thread):
             self._environment["PATH"] = tools.on_path(machine, self._environment["PATH"])
         own = machine.environment()
         if machine.share:
-            own.update(sharing.devices_for(machine.share, brief["env"], self._scripts))
+            own.update(sharing.devices_for(machine.share, brief["env"]))
+            for name in ("setup", "run"):
+                brief[name] = brief[name] and sharing.with_own_devices(machine.share, brief[name])
         if "PYTHONPATH" in brief["env"]:
             own["PYTHONPATH"] = brief["env"]["PYTHONPATH"] + os.pathsep + own["PYTHONPATH"]
         self._environment.update(own)

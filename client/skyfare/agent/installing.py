@@ -51,6 +51,7 @@ class Tools:
         self.folder = folder
         self.path = [each for each in os.get_exec_path() if Path(each).parent != folder]
         self._half_conda = folder / "conda-unfinished"
+        self._shares_host = (folder / "python/pyvenv.cfg").exists()  # which `sharing.provide` makes
 
     def program(self, name: str) -> str:
         if name in ("conda", "mamba"):
@@ -58,7 +59,7 @@ class Tools:
         elif name in ("uv", "uvx"):
             self._ensure("uv", lambda: self._find(name), self._install_uv)
         else:
-            self._ensure(name, lambda: self._find(name), lambda: system.install(name, "ca-certificates"))
+            self._ensure(name, lambda: self._find(name), lambda: self._install(name, "ca-certificates"))
         if not (found := self._find(name)):
             raise system.Failed(f"there is still no {name}")
         return found
@@ -71,7 +72,7 @@ class Tools:
 
     def add_venv(self, python: str) -> None:
         """Debian and Ubuntu pack it apart from Python, with the wheels of pip."""
-        self._ensure("python3-venv", lambda: _has(python, "ensurepip"), lambda: system.install("python3-venv"))
+        self._ensure("python3-venv", lambda: _has(python, "ensurepip"), lambda: self._install("python3-venv"))
 
     def add_pip(self, python: str) -> None:
         self._ensure("pip", lambda: _has(python, "pip"), lambda: self._install_pip(python))
@@ -81,17 +82,28 @@ class Tools:
         flags = {each.partition("=")[0] for each in arguments}
         wanted = "--system" in flags or os.environ.get("UV_SYSTEM_PYTHON", "").lower() in ("1", "true")
         installs = "pip" in flags and flags & {"install", "sync", "uninstall"}
-        if not (wanted and installs and os.getuid()) or flags & {"--prefix", "--target", "--python", "-p", "--"}:
+        if not (wanted and installs) or flags & {"--prefix", "--target", "--python", "-p", "--"}:
             return []
+        if not (os.getuid() or self._shares_host):
+            return []
+        users = ["--prefix", os.path.expanduser("~/.local")]
         outside_venvs = [each for each in self.path if not Path(each).parent.joinpath("pyvenv.cfg").exists()]
         if not is_system_python(shutil.which("python3", path=":".join(outside_venvs))):
-            return []
-        return ["--python", SYSTEM_PYTHON, "--prefix", os.path.expanduser("~/.local")]
+            return users if self._shares_host else []
+        return ["--python", SYSTEM_PYTHON, *users]
+
+    def _install(self, *packages: str) -> None:
+        """A shared host's account may well be root."""
+        if self._shares_host:
+            raise system.Failed(f"others share this machine, so ask its owner to install {packages[0]}")
+        system.install(*packages)
 
     def _find(self, name: str) -> str | None:
         folders = [*self.path, str(self.folder / "uv/bin")]
         if name in ("conda", "mamba"):
             whole = [each for each in CONDAS if each != OUR_CONDA or not self._half_conda.exists()]
+            if self._shares_host:  # `conda install` would change the host's
+                whole = [each for each in whole if each.startswith("~") or not os.access(each, os.W_OK)]
             folders += [os.path.expanduser(f"{each}/bin") for each in whole]
         return shutil.which(name, path=":".join(folders))
 

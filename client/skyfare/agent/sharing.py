@@ -12,7 +12,7 @@ from typing import NamedTuple
 from skyfare.errors import BadInput
 
 DEVICES = "CUDA_VISIBLE_DEVICES"
-SETS_DEVICES = re.compile(rf"^[^#\n]*?\b{DEVICES}=[\"']?(\d[\d,]*)", re.MULTILINE)
+SETS_DEVICES = re.compile(rf"(?:^|\s)#.*|\b({DEVICES}=[\"']?)(\d+(?:,\d+)*)", re.MULTILINE)  # or a comment
 SUDO = """#!/bin/sh
 echo "skyfare: sudo is not run on a machine that others share. Have its owner install what the task needs, or give \\
 the task a container with image_id: docker:IMAGE." >&2
@@ -56,19 +56,29 @@ def variables(share: Share) -> dict[str, str]:
     return {DEVICES: ",".join(share.devices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID", **ports}
 
 
-def devices_for(share: Share, asked: dict[str, str], scripts: str) -> dict[str, str]:
+def devices_for(share: Share, asked: dict[str, str]) -> dict[str, str]:
     """A task, like a cluster's queue, counts the node's GPUs from 0. Here those numbers may be someone else's."""
     numbers = [each.strip() for each in asked[DEVICES].split(",")] if DEVICES in asked else None
     ours = dict(zip(map(str, range(len(share.devices))), share.devices))
     devices = share.devices if numbers is None else [ours[each] for each in numbers if each in ours]
-    for written in () if share.contained else SETS_DEVICES.findall(scripts):
-        if set(filter(None, written.split(","))) - set(share.devices):
-            given = f"has GPU {', '.join(share.devices)}" if share.devices else "has no GPU"
-            raise BadInput(
-                f"Its script sets {DEVICES}={written}, but on this shared machine it {given}, and the others are not "
-                f"its own. Remove that, or move it to `envs`, where 0 means the job's first GPU"
-            )
     return {DEVICES: ",".join(devices), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def with_own_devices(share: Share, script: str) -> str:
+    """The script, with the GPUs that it names by number counted among the node's own."""
+
+    def renumbered(found: re.Match[str]) -> str:
+        if not found[1]:
+            return found[0]
+        numbers = [int(each) for each in found[2].split(",")]
+        if max(numbers) >= len(share.devices):
+            raise BadInput(
+                f"Its script sets {DEVICES}={found[2]}, but on this shared machine it has {len(share.devices)} of the "
+                "GPUs, counted from 0, and the others are not its own. Remove that, or ask for more GPUs"
+            )
+        return found[1] + ",".join(share.devices[each] for each in numbers)
+
+    return script if share.contained else SETS_DEVICES.sub(renumbered, script)
 
 
 def provide(tools: Path) -> None:

@@ -27,8 +27,8 @@ def boot_id() -> str:
 
 
 def own_folder(base: str) -> Path:
-    """Hosts may share a home over NFS, so each has a folder of its own there."""
-    machine = hashlib.sha256(text_of("/etc/machine-id").encode()).hexdigest()[:6]
+    """Hosts may share a home over NFS, and accounts a scratch disk, so each has a folder of its own there."""
+    machine = hashlib.sha256(f"{text_of('/etc/machine-id')} {os.getuid()}".encode()).hexdigest()[:6]
     return Path(base).expanduser() / f"{os.uname().nodename.partition('.')[0]}-{machine}"
 
 

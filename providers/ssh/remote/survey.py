@@ -16,6 +16,7 @@ from providers.ssh.remote import claims, folders
 
 ENGINES = ("docker", "podman")
 DESKTOP_MIB = 1024  # a desktop draws with less. More is someone's work, even if the driver hides their process
+NO_FIGURE = ("[N/A]", "N/A", "[Not Supported]")  # other words, such as [GPU requires reset], name a fault
 LOGIND = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]
 
 
@@ -126,15 +127,28 @@ def _rows(program: str, query: str) -> list[list[str]]:
     return [[cell.strip() for cell in line.split(",")] for line in lines]
 
 
+def _has_mig(program: str) -> bool:
+    try:
+        return ["Enabled"] in _rows(program, "--query-gpu=mig.mode.current")
+    except Failed:  # the driver is older than MIG
+        return False
+
+
 def _gpus(taken: set[str]) -> list[dict[str, Any]]:
     if not (program := shutil.which("nvidia-smi")):
         return []
 
     found = [row for row in _rows(program, "--query-gpu=index,uuid,name,memory.total,memory.used") if len(row) == 5]
+    # CUDA leaves out a GPU that has failed or is split, and so gives the rest other numbers than nvidia-smi does.
+    found = [row for row in found if row[0].isdigit()]
+    if missing := set(range(len(found))) - {int(row[0]) for row in found}:
+        raise Failed(f"nvidia-smi cannot see GPU {min(missing)}")
+    if any("GeForce" not in row[2] for row in found) and _has_mig(program):
+        raise Failed("MIG is enabled on one of them")
     computing = {row[0] for row in _rows(program, "--query-compute-apps=gpu_uuid,pid")}
     gpus = []
-    for index, uuid, name, total, used in (row for row in found if row[0].isdigit()):
-        busy = uuid in computing or (used.isdigit() and int(used) > DESKTOP_MIB)
+    for index, uuid, name, total, used in found:
+        busy = uuid in computing or (int(used) > DESKTOP_MIB if used.isdigit() else used not in NO_FIGURE)
         use = "job" if uuid in taken else "other" if busy else "free"
         memory = int(total) if total.isdigit() else None
         gpus.append({"index": int(index), "uuid": uuid, "name": name, "memory_mib": memory, "use": use})

@@ -115,7 +115,11 @@ def test_the_ports_that_a_task_fixes_are_found():
 def test_a_node_counts_and_watches_only_its_own_gpus(tmp_path):
     settings = {"SHARED": "sky-0", "DEVICES": "1,3", "SERVICE_PORT": "1", "RENDEZVOUS_PORT": "2"}
     share = sharing.share_of(settings, contained=False)
-    assert sharing.devices_for(share, {sharing.DEVICES: "1,2"}, "# CUDA_VISIBLE_DEVICES=0")[sharing.DEVICES] == "3"
+    assert sharing.devices_for(share, {sharing.DEVICES: "1,2"})[sharing.DEVICES] == "3"
+    script = 'CUDA_VISIBLE_DEVICES={} a ${{#b}} & CUDA_VISIBLE_DEVICES="{}" c  # CUDA_VISIBLE_DEVICES=7'
+    assert sharing.with_own_devices(share, script.format("0", "1,0")) == script.format("1", "3,1")
+    with pytest.raises(BadInput, match="has 2 of the GPUs"):
+        sharing.with_own_devices(share, "export CUDA_VISIBLE_DEVICES=3")
     assert sharing.share_of(settings, contained=True).devices == ["0", "1"]
     (tmp_path / "gpus").write_text(gpu_list("host", ["T4"] * 4))
     (program := tmp_path / "nvidia-smi").write_text(nvidia_smi(tmp_path))
