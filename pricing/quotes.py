@@ -19,6 +19,7 @@ from pricing.router.reasons import deadline_notes
 from pricing.shared_offers import shared_matching
 from pricing.speeds import Speeds
 from pricing.transfers import JobData, Place
+from providers.descriptors import describe
 from providers.registry import why_unstoppable
 from skyfare.display import money
 from skyfare.spec import Task
@@ -83,6 +84,9 @@ def advise(task: Task, simulated: bool, situation: Situation, *, shared: bool = 
     job, find = situation.job, shared_matching if shared else matching
     found = find(task, simulated, on_demand_only=not job.spot)
     matches = {match.offer.pk: match for match in found if match.offer.account_id not in situation.barred}
+    unsuited = {pk: why for pk, match in matches.items() if (why := _unsuited(task, match))}
+    # With nothing else they stay, and their provider's refusal ends the run with the fix.
+    matches = {pk: match for pk, match in matches.items() if pk not in unsuited} or matches
     signals = signals_for([match.offer for match in matches.values()])
     offers = _priced(matches, task.num_nodes, situation)
     decision = router.decide(job, offers, signals, situation.policy, situation.progress, timezone.now())
@@ -97,11 +101,27 @@ def advise(task: Task, simulated: bool, situation: Situation, *, shared: bool = 
             _candidate_json(each, matches[each.offer.id], task.num_nodes, simulated, situation.speeds) for each in shown
         ],
         notes=[
+            *dict.fromkeys(unsuited.values()),
             *situation.speeds.notes(matches[each.offer.id].offer for each in shown),
             *(notes if job.spot else _spot_saving(task, decision.offer, ranked)),
         ],
     )
     return Advice(decision, quote, matches, situation.resting)
+
+
+def _unsuited(task: Task, match: Match) -> str:
+    """Why a host that others share would refuse the task."""
+    offer = match.offer
+    if not (offer.owned and describe(offer.provider).shares_hosts):
+        return ""
+    image, cannot = match.candidate.image_in(offer.region) or "", f"{offer.provider}/{offer.region} cannot run it"
+    if image.startswith("docker:"):
+        return ""
+    if image and not image.startswith("skypilot:"):
+        return f"{cannot}, because its machines boot no image. Name a container: docker:IMAGE."
+    if outside := [path for path in task.file_mounts if path.startswith("/")]:
+        return f"{cannot}, because it puts files at {outside[0]}. Use a path that begins with ~/, or a container."
+    return ""
 
 
 def _priced(matches: dict[int, Match], nodes: int, situation: Situation) -> list[router.Offer]:

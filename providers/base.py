@@ -155,6 +155,8 @@ class Machine:
     notice_seconds: float | None = None  # how long one that is reclaimed, and still running, has left
     refusal: ProviderError | None = None  # why one that is queued should be waited for no longer
     failure: "Failure | None" = None
+    # Where it is gone only in that it does not answer: it alone, or its whole account, which may be our own doing.
+    unreachable: Literal["", "machine", "account"] = ""
 
 
 class Failure(NamedTuple):

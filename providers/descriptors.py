@@ -70,6 +70,7 @@ class Descriptor:
     notice_seconds: int | None = None  # before a spot machine is reclaimed; None where there is no spot
     evicts: bool = False  # it takes on-demand machines back too, so one that has vanished counts as reclaimed
     runs_images: bool = False  # its machines are containers, so it starts the task's `docker:` image itself
+    shares_hosts: bool = False  # a job outside a container gets a home on a running system, and none of the rest
     # An async function of (connection, machine's id, node's port, server's port, note), in place of the SSH tunnel.
     tunnel: str = ""
     hosts: str = ""  # where an account is a list of hosts: the module that `jobs.clouds.hosts` sees and drains them by

@@ -12,6 +12,7 @@ from skyfare.gpus import known_name, nearest_names
 
 DEFAULT_FOLDER = "~/.skyfare-jobs"
 LOST_AFTER_SECONDS = 60
+CUT_OFF_SECONDS = 1800  # in its place while no host answers
 DRAIN_SECONDS = 120
 
 
@@ -76,7 +77,8 @@ class SshSettings(Settings):
         None,
         ge=1,
         le=86400,
-        description=f"How long a silent job's host may not answer. Empty means {LOST_AFTER_SECONDS}.",
+        description=f"How long a silent job's host may not answer. Empty means {LOST_AFTER_SECONDS}, or "
+        f"{CUT_OFF_SECONDS} while no host does.",
     )
 
     def check_together(self) -> None:
@@ -99,6 +101,7 @@ DESCRIPTOR = Descriptor(
     pricing="internal",
     unbilled_states=("gone",),
     evicts=True,
+    shares_hosts=True,
     hosts="providers.ssh.admin",
     tunnel="providers.ssh.tunnels:hold",
 )

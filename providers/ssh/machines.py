@@ -1,13 +1,17 @@
 """Finds and ends a group's nodes, on the hosts where they were placed, even ones since removed from the account."""
 
+import time
 from dataclasses import replace
+from typing import Any
 
 from providers.base import Connection, Group, Machine, Resource, Tagged
 from providers.errors import OutcomeUnknown
-from providers.ssh import DRAIN_SECONDS, pool
+from providers.ssh import CUT_OFF_SECONDS, DRAIN_SECONDS, pool
 from providers.ssh.pool import Host
 from providers.ssh.sessions import Problem
 from providers.ssh.visits import Answer, visit
+
+WITNESSES = 3
 
 
 def machine(name: str, host: Host) -> Machine:
@@ -17,12 +21,16 @@ def machine(name: str, host: Host) -> Machine:
 def find(connection: Connection, group: Group) -> list[Machine]:
     """While a host is silent and not yet lost, nothing is known: a peer's failure may be its doing."""
     nodes, drained, found = _nodes(connection, group), pool.drained(connection), []
-    answers = visit(connection, {host: {} for host, _ in nodes.values()}) if nodes else {}
+    answers, cut_off = _ask(connection, {host for host, _ in nodes.values()}) if nodes else ({}, False)
     for name, (host, has_started) in nodes.items():
         if isinstance(answer := answers[host], Problem):
+            if cut_off and not pool.is_lost(connection, host, CUT_OFF_SECONDS):
+                raise OutcomeUnknown(f"{host.name}: {answer}")
             _require_lost(connection, host, answer)
-            gone = answer.what.rstrip(".")
-        elif there := [node for node in answer.survey.nodes if node.name == name]:
+            away = replace(machine(name, host), state="gone", detail=answer.what.rstrip("."))
+            found += [replace(away, unreachable="account" if cut_off else "machine")] * has_started
+            continue
+        if there := [node for node in answer.survey.nodes if node.name == name]:
             gone, has_started = there[0].gone and f"{host.name}: {there[0].gone}", True
         else:
             gone = f"{host.name}: its folder has gone"
@@ -36,11 +44,28 @@ def find(connection: Connection, group: Group) -> list[Machine]:
     return found
 
 
+def _ask(connection: Connection, hosts: set[Host]) -> tuple[dict[Host, Answer | Problem], bool]:
+    """Their answers, and whether nothing at all was heard, as when the server is a laptop that is off its network."""
+    answers = visit(connection, {host: {} for host in hosts})
+    if not any(isinstance(each, Problem) and pool.is_lost(connection, host) for host, each in answers.items()):
+        return answers, False
+    if not _heard(answers):
+        seen, others = pool.seen(connection), [host for host in pool.hosts(connection) if host not in hosts]
+        others.sort(key=lambda host: bool(seen.get(host.name, pool.Seen()).problem))
+        if not _heard(visit(connection, {host: {} for host in others[:WITNESSES]}, record=False)):
+            return answers, True
+    return visit(connection, {host: {} for host in hosts}), False  # the network may only just have come back
+
+
+def _heard(answers: dict[Host, Answer | Problem]) -> bool:
+    return any(isinstance(each, Answer) or each.heard for each in answers.values())
+
+
 def terminate(connection: Connection, group: Group) -> bool:
     """A lost host cannot confirm anything, and must not hold up its run. It is owed the removal until it answers."""
     hosts = {host for host, _ in _nodes(connection, group).values()}
     answers = visit(connection, {host: {"end": [group.key]} for host in hosts}) if hosts else {}
-    changes: dict[str, bool | None] = {pool.PLACED + group.key: None}
+    changes: dict[str, Any] = {pool.PLACED + group.key: None}
     for host, answer in answers.items():
         if isinstance(answer, Problem):
             _require_lost(connection, host, answer)
@@ -50,15 +75,16 @@ def terminate(connection: Connection, group: Group) -> bool:
             continue
         elif not all(node.leftover for node in left):
             return False  # its files are still being removed
-        changes[f"{pool.OWED}{host.name} {group.key}"] = True
+        changes[f"{pool.OWED}{host.name} {group.key}"] = {"host": host, "since": time.time()}
     connection.records.write(changes)
     return True
 
 
 def inventory(connection: Connection) -> list[Tagged]:
-    """Of the hosts that answer. The polls look after those that do not, and after what any is owed."""
+    """Of the hosts that answer. Any that is owed a removal is tried too, since it may no longer be polled."""
     seen = pool.seen(connection)
     hosts = [host for host in pool.hosts(connection) if not seen.get(host.name, pool.Seen()).problem]
+    hosts += [pool.as_listed(connection, Host(*each["host"])) for each in connection.records.read(pool.OWED).values()]
     answers, owed = visit(connection, {host: {} for host in hosts}), connection.records.read(pool.OWED)
     if not any(isinstance(each, Answer) for each in answers.values()):
         raise OutcomeUnknown("None of its hosts answers.")
@@ -90,5 +116,5 @@ def _nodes(connection: Connection, group: Group) -> dict[str, tuple[Host, bool]]
 
 
 def _require_lost(connection: Connection, host: Host, problem: Problem) -> None:
-    if not pool.is_lost(connection, pool.seen(connection, host.name).get(host.name, pool.Seen())):
+    if not pool.is_lost(connection, host):
         raise OutcomeUnknown(f"{host.name}: {problem}")

@@ -14,7 +14,7 @@ PIN = "pin:"  # + a route: the host key at its end
 SEEN = "seen:"  # + a host: a `Seen`
 DRAINED = "drained:"  # + a host
 PLACED = "placed:"  # + a group's key: where each of its nodes is, or may be
-OWED = "owed:"  # + a host, a space and a group's key: its node there has yet to be removed
+OWED = "owed:"  # + a host, a space and a group's key: the `host` where its node has yet to be removed, and `since`
 WATCHED_SECONDS = 150  # a longer gap between two tries means that the server was away
 
 Route = tuple[Login, ...]
@@ -122,8 +122,9 @@ def placement(connection: Connection, key: str) -> dict[str, dict[str, Any]]:
     return dict(connection.records.read(PLACED + key).get("", {}))
 
 
-def is_lost(connection: Connection, last: Seen) -> bool:
-    patience = connection.settings.get("lost_after_seconds", LOST_AFTER_SECONDS)
+def is_lost(connection: Connection, host: Host, usual: int = LOST_AFTER_SECONDS) -> bool:
+    last = seen(connection, host.name).get(host.name, Seen())
+    patience = connection.settings.get("lost_after_seconds", usual)
     return last.failing is not None and last.failing[1] - last.failing[0] >= patience
 
 

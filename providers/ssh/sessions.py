@@ -5,6 +5,7 @@ SSH set-up is read, and no key reaches a file.
 """
 
 import asyncio
+import errno
 import json
 import os
 from collections.abc import Mapping
@@ -57,6 +58,8 @@ OPTIONS: dict[str, Any] = {
 
 class Problem(Exception):
     """A call to a host failed. Unless it was `sent`, the host did nothing."""
+
+    heard = True  # something answered, if only to refuse, so the server's own network works
 
     def __init__(self, what: str, fix: str = "", *, sent: bool = False, new_key: tuple[str, str] | None = None) -> None:
         super().__init__(f"{what} {fix}".strip())
@@ -115,7 +118,10 @@ class Session:
                     **OPTIONS,
                 )
         except (OSError, asyncssh.Error, UnicodeError) as error:
-            raise self._explain(error, route, client.offered) from None
+            problem = self._explain(error, route, client.offered)
+            refused = f"[Errno {errno.ECONNREFUSED}]" in str(error)  # a name's several addresses give one plain OSError
+            problem.heard = bool(way) or refused or isinstance(error, ConnectionError | asyncssh.Error)
+            raise problem from None
         if not pinned and (key := ssh.get_server_host_key()):
             self.pins[name] = self.new_pins[name] = key.export_public_key().decode().strip()
         return ssh
@@ -146,9 +152,9 @@ class Session:
         try:
             return await self.open(way)
         except Problem as problem:
-            raise Problem(
-                f"Its jump host cannot be used. {problem.what}", problem.fix, new_key=problem.new_key
-            ) from None
+            told = Problem(f"Its jump host cannot be used. {problem.what}", problem.fix, new_key=problem.new_key)
+            told.heard = problem.heard
+            raise told from None
 
     def _explain(self, error: Exception, route: Route, offered: str) -> Problem:
         login, name = route[-1], pool.pin_name(route)

@@ -1,6 +1,7 @@
 """The parts of a host that can be asked for: some of its GPUs with their share of the rest, or cores alone."""
 
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,8 @@ from providers.base import Capacity, Connection, Listing, PriceList
 from providers.ssh import pool
 from providers.ssh.pool import Survey, gpu_name
 from providers.ssh.visits import visit
+
+OWED_SECONDS = 30 * 86400  # for which a removed host is still tried
 
 
 class Shape(NamedTuple):
@@ -113,9 +116,11 @@ def _part(survey: Survey, accelerator: str, parts: int) -> Shape:
 
 
 def _forget_removed(connection: Connection) -> None:
-    """Their pins stay, for if they are added again. The sweeper would then end what they were owed."""
+    """Their pins stay, for if they are added again."""
     records, names = connection.records, {host.name for host in pool.hosts(connection)}
     for nodes in records.read(pool.PLACED).values():
         names |= {pool.Host(*node["host"]).name for node in nodes.values()}
-    kinds = (pool.SEEN, pool.DRAINED, pool.OWED)
-    records.write({kind + rest: None for kind in kinds for rest in records.read(kind) if rest.split()[0] not in names})
+    old = [(kind, name) for kind in (pool.SEEN, pool.DRAINED) for name in records.read(kind)]
+    owed = records.read(pool.OWED).items()
+    old += [(pool.OWED, rest) for rest, each in owed if each["since"] < time.time() - OWED_SECONDS]
+    records.write({kind + rest: None for kind, rest in old if rest.split()[0] not in names})

@@ -1,5 +1,6 @@
 """Asks the cloud about machines that are booting, have gone silent, or whose job has just failed."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -14,7 +15,9 @@ from jobs.reconciler.machines.launches import poll_seconds
 from jobs.reconciler.machines.lease import CloudCall, record_machines
 from jobs.runs.ending import SAVE_SECONDS, fail, relocate
 from jobs.scheduling import wake, wake_cloud
-from providers.base import Provider
+from pricing.offers import matching
+from providers.base import Machine, Provider
+from providers.errors import OutcomeUnknown
 from providers.models import CloudAccount
 from skyfare.display import duration_text
 
@@ -24,7 +27,7 @@ ABSENCE = timedelta(minutes=2)  # a longer gap between checks means that the ser
 def inspect(call: CloudCall, provider: Provider) -> None:
     # The exits are read before the cloud is asked. Comparing their times would not work, because hosts' clocks differ.
     asked_at, exits = timezone.now(), _unchecked_exits(call.attempt)
-    machines = provider.machines(call.attempt.group)
+    machines = _doubting(call.attempt, provider.machines(call.attempt.group), asked_at)
     with call.recording() as (run, attempt):
         record_machines(run, attempt, machines, asked_at)
         down = [machine for machine in machines if machine.state not in ("pending", "running")]
@@ -60,6 +63,21 @@ def inspect(call: CloudCall, provider: Provider) -> None:
         call.schedule_next(poll_seconds(attempt) if attempt.unbilled_until else pause)  # to see its billing begin
         if exits or attempt.machines_gone != gone_before or run.kind != Kind.JOB or _unchecked_exits(attempt):
             wake(run)
+
+
+def _doubting(attempt: Attempt, machines: list[Machine], now: datetime) -> list[Machine]:
+    """Rule 4: a machine that its provider cannot reach may have a healthy job, which giving it up would end."""
+    if not any(each.unreachable for each in machines):
+        return machines
+    calling = [node for node in sql.find(Node, attempt=attempt.pk) if node.silent_at and node.silent_at >= now]
+    # Rule 5: a peer's exit may be the first sign of the loss, before any heartbeat is overdue.
+    if len(calling) == attempt.num_nodes and not (attempt.num_nodes > 1 and _unchecked_exits(attempt)):
+        return [replace(each, state="running", detail="") if each.unreachable else each for each in machines]
+    if all(each.unreachable == "account" for each in machines):
+        offers = (match.offer for match in matching(attempt.run.task, attempt.run.simulated))
+        if all(offer.account_id == attempt.offer.account_id for offer in offers):
+            raise OutcomeUnknown(f"{machines[0].detail}. The run has nowhere else to go, so it waits for that machine.")
+    return machines
 
 
 def _unchecked_exits(attempt: Attempt) -> list[int]:
