@@ -69,7 +69,7 @@ def cheapest(check: AccountCheck, closed_regions: set[str]) -> Offer | None:
     elif check.gpus:
         free = free.filter(offers.with_gpus(accelerators.parse(check.gpus)))
     why_cooling = cooldown_reasons()
-    return next((each for each in free.order_by("price_per_hour", "zone") if not why_cooling(each)), None)
+    return next((each for each in free.order_by("price_per_hour", "count", "zone") if not why_cooling(each)), None)
 
 
 def proposal(check: AccountCheck, offer: Offer) -> dict[str, Any]:

@@ -69,6 +69,12 @@ def _own_cluster(given: Mapping[str, Any]) -> Access:
     return Access(server, namespace, tls, _bearer(_read(SERVICE_ACCOUNT / "token")))
 
 
+def is_beside_the_server(connection: Connection) -> bool:
+    """Whether the account's pods go into the namespace of the server's own pod."""
+    given = connection.credentials
+    return bool(given.get("host_identity")) and given.get("namespace") in (None, _read(SERVICE_ACCOUNT / "namespace"))
+
+
 def _bearer(token: str) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):
         raise BadCredentials(f"What the kubeconfig leads to is not a token. {RECONNECT}")

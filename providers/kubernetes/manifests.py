@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from providers.base import Connection, Launch
-from providers.kubernetes import settings
+from providers.errors import BadRequest
+from providers.kubernetes import access, settings
 from providers.kubernetes.labels import AMD, NVIDIA, Cards
 from providers.kubernetes.namespace import Rules
 from providers.kubernetes.quantities import GB, written
@@ -67,6 +68,25 @@ def from_settings(given: Mapping[str, Any]) -> Json:
     return dict(merged({"spec": spec}, settings.part_of_a_pod(given.get("pod_config", ""))))
 
 
+def from_task(connection: Connection, launch: Launch) -> Json:
+    """Raises BadRequest where it would reach what is in the namespace and not the task's."""
+    theirs = config.read(launch.config)[0]
+    allowed = connection.settings.get("task_volumes", ())
+    for volume in theirs.get("spec", {}).get("volumes", ()):
+        if (claim := volume.get("persistentVolumeClaim")) is None:
+            continue
+        if f"{(name := claim.get('claimName'))}:ro" in allowed:
+            claim["readOnly"] = True
+        elif name not in allowed:
+            fix = "An admin can add it to the account's `task_volumes` setting."
+            raise BadRequest(f"A task may not mount the volume claim {name}. {fix}")
+    labelled = merged({"metadata": {"labels": _labels(launch.labels)}}, theirs)
+    if labelled["metadata"]["labels"] and access.is_beside_the_server(connection):
+        why = "A task cannot label a pod in the server's own namespace, where labels could draw the server's traffic."
+        raise BadRequest(f"{why} Leave them out, or connect the account with a --namespace of its own.")
+    return dict(labelled)
+
+
 def usual_requests(gpus: int, cpus: float, memory_gb: float) -> dict[str, float]:
     """For a task that does not say. They are modest, so that other pods' CPUs and memory seldom strand a free GPU."""
     return {"cpu": min(2 * max(gpus, 1), cpus / 2), "memory": min(8 * gpus or 4, memory_gb / 2) * GB}
@@ -96,12 +116,12 @@ def pod(
     connection: Connection, launch: Launch, kinds: Iterable[Cards], rules: Rules, *, may_grow: bool, restricted: bool
 ) -> Json:
     """All but its name, its rank and its owner."""
-    kinds, theirs = sorted(set(kinds), key=repr), config.read(launch.config)[0]
+    kinds, theirs = sorted(set(kinds), key=repr), from_task(connection, launch)
     placed = bool(theirs.get("spec", {}).keys() & {"nodeSelector", "volumes"})
     notes = {MAY_GROW: "true"} if may_grow else {}
     notes |= KEEP_THE_NODE | ({PLACED_BY_TASK: "true"} if placed else {})
     defaults = {
-        "metadata": {"labels": _labels(launch.labels), "annotations": notes},
+        "metadata": {"annotations": notes},
         "spec": {
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,  # or a Service named skyfare would set SKYFARE_PORT
@@ -133,13 +153,15 @@ def _essentials(connection: Connection, launch: Launch) -> Json:
     variables = {"SKYFARE_NODE_ROOT": ROOT, "SKYFARE_AGENT_NOTICE_SECONDS": str(notice)}
     if not listing.count:  # CUDA's images ask for every GPU of the node, and get them
         variables["NVIDIA_VISIBLE_DEVICES"] = "void"
-    address = {"name": "SKYFARE_NODE_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    # Unless it is told an address, torchrun gives its peers the pod's name, which they cannot resolve.
+    told = ("SKYFARE_NODE_ADDRESS", "PET_LOCAL_ADDR") if launch.group.size > 1 else ("SKYFARE_NODE_ADDRESS",)
+    addresses = [{"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}} for name in told]
     scripts = [{"key": name, "path": name} for name in ("entry.sh", "init.py", "relay.py", "boot.sh")]
     container = {
         "name": config.CONTAINER,
         "image": launch.image or images.get(listing.accelerator or settings.CPU) or images.get("default", IMAGE),
         "command": ["/bin/sh", f"{SCRIPTS}/entry.sh"],  # in place of the image's own entrypoint
-        "env": [*({"name": name, "value": value} for name, value in variables.items()), address],
+        "env": [*({"name": name, "value": value} for name, value in variables.items()), *addresses],
         "volumeMounts": [
             {"name": "skyfare-root", "mountPath": ROOT},
             {"name": "skyfare-scripts", "mountPath": SCRIPTS, "readOnly": True},

@@ -99,10 +99,8 @@ def terminate(connection: Connection, group: Group) -> bool:
             grace = 0  # no kubelet will confirm it. One that comes back ends the pods that the cluster has forgotten
         if about.get("deletionGracePeriodSeconds", grace + 1) > grace:
             api.delete(api.ours("pods", about["name"]), gracePeriodSeconds=grace)
-    if pods and _pods(api, group):
-        return False
-    api.delete(api.ours("secrets", group.key))
-    return True
+    api.delete(api.ours("secrets", group.key))  # now, because the sweeper finds a group only while it has a pod
+    return not (pods and _pods(api, group))
 
 
 def inventory(connection: Connection) -> list[Tagged]:

@@ -145,6 +145,9 @@ class KubernetesSettings(Settings):
     volumes: Annotated[dict[Annotated[str, AfterValidator(_mount_path)], Claim], PAIRS] | None = Field(
         None, description="PATH=CLAIM or PATH=CLAIM:ro, for volume claims that every pod mounts."
     )
+    task_volumes: Annotated[list[Claim], COMMAS] | None = Field(
+        None, description="CLAIM or CLAIM:ro, for volume claims that a task's `pod_config` may mount."
+    )
     images: Annotated[dict[ImageFor, Text], PAIRS] | None = Field(
         None, description="GPU=IMAGE or default=IMAGE, for tasks that name no image."
     )

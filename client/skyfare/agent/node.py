@@ -8,6 +8,7 @@ import pwd
 import socket
 import subprocess
 import threading
+import time
 import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -115,5 +116,6 @@ def _watch_cloud(machine: Machine, metadata_url: str | None) -> None:
                 continue
             with machine.reporting_notice:
                 machine.give_notice(notice.seconds)
-                machine.link.post("notice", {"seconds": max(0, notice.seconds)})
+                time.sleep(notice.report_after)
+                machine.link.post("notice", {"seconds": max(0, notice.seconds - notice.report_after)})
             return

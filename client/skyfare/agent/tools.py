@@ -25,6 +25,15 @@ found=$({helper} {name} "$@" </dev/null) || exit 127
 eval "exec $found"
 """
 PYTHON = '#!/bin/sh\nexec python3 "$@"\n'
+SUDO_AS_ROOT = """#!/bin/sh
+while :; do
+  case $1 in
+    -[EHnS] | -EH | -HE | --preserve-env* | --) shift ;;
+    -*) echo "skyfare: This image has no sudo, and the job is root already. Leave out 'sudo $1'." >&2; exit 1 ;;
+    *) exec env "$@" ;;
+  esac
+done
+"""
 PYTHON3 = """#!/bin/sh
 case " $* " in
   *" -m pip "* | *" -mpip "*) {helper} pip-module </dev/null || exit ;;
@@ -61,6 +70,8 @@ def provide(machine: Machine) -> None:
     stubs["conda/activate"] = 'conda activate "$@"\n'
     if not shutil.which("python"):
         stubs["last/python"] = PYTHON
+    if not (machine.borrowed or os.getuid() or shutil.which("sudo")):  # as in most containers
+        stubs["last/sudo"] = SUDO_AS_ROOT
     if is_system_python(shutil.which("python3")) and subprocess.run([SYSTEM_PYTHON, "-c", HAS_MODULES]).returncode:
         stubs["system/python3"] = PYTHON3.format(helper=helper, python=SYSTEM_PYTHON)
     for name, text in stubs.items():

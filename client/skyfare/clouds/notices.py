@@ -21,6 +21,7 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 class Notice(NamedTuple):
     seconds: float | None  # time left; None is an advisory: save, but stay
+    report_after: float = 0  # seconds. The job is told at once, and the server only if the machine lasts so long
 
 
 def watch(cloud: str, base_url: str | None) -> Iterator[Notice]:

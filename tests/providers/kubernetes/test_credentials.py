@@ -15,12 +15,14 @@ from werkzeug.utils import redirect
 from accounts.models import Role, User
 from jobs.clouds import checks
 from providers.descriptors import connect, describe
+from providers.errors import BadRequest
 from providers.kubernetes import access
 from providers.models import CloudAccount
 from skyfare.clouds import credentials
 from skyfare.clouds.kubernetes.credentials import gather
 from skyfare.clouds.reading import Unusable
 from skyfare.errors import BadInput
+from tests.providers.accounts import launch_of
 from tests.standins.cloud import Quiet
 
 PEM = base64.b64encode(b"-----BEGIN CERTIFICATE-----\n").decode()
@@ -152,6 +154,14 @@ def test_the_servers_own_service_account_goes_to_its_own_cluster_alone(cluster, 
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
     assert all(each.ok or each.optional for each in provider.check())
+
+    # Beside the server, a pod with the labels of its Service would get users' requests, and their tokens.
+    cluster.add_node("plain")
+    [listing], labels = provider.catalog().listings, {"app": "skyfare"}
+    for asked in ({"labels": labels}, {"config": {"pod_config": {"metadata": {"labels": labels}}}}):
+        with pytest.raises(BadRequest, match="server's own namespace"):
+            provider.launch(launch_of(listing, **asked))
+    assert not cluster.leftovers() and provider.launch(launch_of(listing))
 
 
 def test_a_redirect_is_not_followed(cluster):

@@ -92,6 +92,33 @@ def test_a_task_adds_to_its_pod_and_cannot_undo_the_accounts_rules_or_reach_the_
     assert not any(word in json.dumps(spec) for word in ("hostP", "/host", "privileged"))
 
 
+def test_a_task_mounts_only_the_claims_that_an_admin_lists_and_as_they_are_listed(cluster, node):
+    def mounting(claim):
+        volume = {"name": "mine", "persistentVolumeClaim": {"claimName": claim, "readOnly": False}}
+        settings = {"volumes": {"/data": "datasets:ro"}, "task_volumes": ["scratch", "models:ro"]}
+        started = Started(cluster, settings=settings, config={"pod_config": {"spec": {"volumes": [volume]}}})
+        return next(each for each in started.pod["spec"]["volumes"] if each["name"] == "skyfare-task-mine")
+
+    for claim in ("another-teams", "datasets"):
+        with pytest.raises(BadRequest, match=f"{claim}.*task_volumes"):
+            mounting(claim)
+    assert not cluster.leftovers()
+    assert mounting("models")["persistentVolumeClaim"] == {"claimName": "models", "readOnly": True}
+    assert mounting("scratch")["persistentVolumeClaim"] == {"claimName": "scratch"}
+
+
+def test_torchrun_is_told_the_address_of_each_pod_of_a_group(cluster, node):
+    variables = {each["name"]: each for each in Started(cluster, size=2).pod["spec"]["containers"][0]["env"]}
+    assert variables["PET_LOCAL_ADDR"]["valueFrom"]["fieldRef"]["fieldPath"] == "status.podIP"
+
+
+def test_the_sweepers_one_call_takes_the_secret_of_a_pod_that_is_slow_to_go(cluster, node):
+    started = Started(cluster).running()
+    cluster.kubelet.silent.add(node)
+    assert not started.provider.terminate(started.group)
+    assert cluster.leftovers() == [started.name]
+
+
 def test_pods_fit_a_namespace_with_pod_security_a_limit_range_and_a_quota(cluster, node):
     cluster.enforce("restricted")
     limits = {"type": "Container", "max": {"cpu": "12", "memory": "40Gi"}, "maxLimitRequestRatio": {"memory": "2"}}

@@ -111,7 +111,8 @@ def test_a_job_on_two_nodes_outlives_a_dropped_tunnel_and_a_drain(site, tmp_path
 def test_a_job_gives_way_fails_or_is_stopped_with_the_reason(site):
     server, cluster = site
     unknown = submit(server, "true", resources=T4 | {"image_id": "docker:no-such-image"})
-    bare = submit(server, "python3 -c 'print(6 * 7)'; sleep 600", resources=T4 | {"image_id": "docker:bare"})
+    script = "sudo -E N=7 bash -c 'python3 -c \"print(6 * $N)\"'; sleep 600"
+    bare = submit(server, script, resources=T4 | {"image_id": "docker:bare"})
     capped = submit(server, "sleep 600", limits={"max_duration": "3s"})
     run = server.until_ended(unknown, "failed")
     assert "no-such-image did not start" in run["reason"] and not run["attempts"]
@@ -122,6 +123,34 @@ def test_a_job_gives_way_fails_or_is_stopped_with_the_reason(site):
     assert "memory ran out" in run["reason"] and (len(run["attempts"]), run["exit_code"]) == (1, 137)
     eventually(lambda: server.run(capped)["ended_at"] and not cluster.leftovers())
     assert "max_duration" in server.run(capped)["reason"]
+
+
+def test_a_job_that_fills_its_disk_has_failed_although_the_kubelet_signals_it_first(site):
+    server, cluster = site
+    name = submit(server, TRAIN)
+    server.until_log(name, "training")
+    why = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."
+    cluster.kubelet.evict(f"{server.attempts(name, 'key')[0][0]}-0", why)
+    eventually(lambda: server.run(name)["attempts"][0]["end_reason"])
+    run = server.run(name)
+    assert [each["end_reason"] for each in run["attempts"]] == ["failed"] and "filled its disk" in run["reason"]
+
+
+def test_a_check_launches_the_smallest_pod(site):
+    server, _ = site
+    checked = server.cli("clouds", "check", "kubernetes", "--launch", "-y")
+    assert checked.returncode == 0 and "nothing is left" in checked.stdout, checked.stdout + checked.stderr
+    assert "CPU on" in checked.stdout
+
+
+def test_a_sweep_larger_than_the_cluster_takes_turns(site):
+    server, _ = site
+    file = server.task_file(resources=T4 | {"accelerators": "T4:2"}, envs={"N": "0"}, run='echo "got $N"')
+    runs = server.json("sweep", file, "--grid", "N=1,2,3", "--experiment", "turns", "-y", "--detach")["runs"]
+    assert len(runs) == 3
+    for run in runs:
+        assert len(server.until_ended(run["name"])["attempts"]) == 1
+        assert f"got {run['params']['N']}" in server.log(run["name"])
 
 
 def test_a_cluster_takes_ssh_and_a_service_answers_from_a_restricted_pod(site, tmp_path):

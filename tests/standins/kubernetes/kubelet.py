@@ -46,6 +46,12 @@ class Kubelet:
         else:
             self._ended(name, code, "")
 
+    def evict(self, name, message):
+        """As a kubelet does to a pod that uses too much: the stop signal, two seconds, and only then the reason."""
+        self.containers[name].signal(signal.SIGTERM)
+        time.sleep(2)
+        self.end(name, "Error", status={"reason": "Evicted", "message": message})
+
     def _watch(self):
         with suppress(requests.RequestException):
             events = self.plane.session.get(
