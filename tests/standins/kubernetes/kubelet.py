@@ -95,7 +95,11 @@ class Kubelet:
             return None
         pod["status"]["podIP"], container = "10.1.0.7", None
         if self.root and self._is_ours(pod):
-            container = self.containers[name] = Container(self.root, pod, self._secret, self.claims)
+            names = {each["secret"]["secretName"] for each in pod["spec"]["volumes"] if "secret" in each}
+            secrets = {each: self.plane.call("GET", f"{self.base}/secrets/{each}", allow=[404]) for each in names}
+            if not all("data" in each for each in secrets.values()):
+                return None  # it stays Pending
+            container = self.containers[name] = Container(self.root, pod, lambda key: secrets[key]["data"], self.claims)
             eventually(lambda: container.first or container.process.poll() is not None, every=0.02)
         self._report(name, "Running", {"running": {}}, podIP=pod["status"]["podIP"])
         return container
@@ -103,9 +107,6 @@ class Kubelet:
     @staticmethod
     def _is_ours(pod):
         return "command" in pod["spec"]["containers"][0]
-
-    def _secret(self, name):
-        return self.plane.call("GET", f"{self.base}/secrets/{name}")["data"]
 
     def _ended(self, name, code, message):
         how, status = self._ending.get(name, ({"exitCode": code, "reason": "Error" if code else "Completed"}, {}))
