@@ -38,8 +38,9 @@ def site(module_server, tmp_path_factory):
     server, folder = module_server().start(), tmp_path_factory.mktemp("pods")
 
     def apply(cluster):
-        policy = server.cli("clouds", "policy", "k8s", "--namespace", cluster.namespace).stdout
-        cluster.plane.kubectl("apply", "-f", "-", given=policy)
+        policy = server.cli("clouds", "policy", "k8s", "--namespace", cluster.namespace)
+        assert policy.returncode == 0, policy.stderr
+        cluster.plane.kubectl("apply", "-f", "-", given=policy.stdout)
 
     with Cluster(folder, apply) as cluster:
         cluster.nodes = [cluster.add_node(f"t4-{index}", "Tesla-T4", 2) for index in range(2)]
