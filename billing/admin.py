@@ -3,6 +3,7 @@ from typing import Any
 from django.contrib import admin
 from django.db import transaction
 from django.http import HttpRequest
+from django.utils import timezone
 
 from billing import tasks
 from billing.models import Alert, BillingSettings, Budget, ExchangeRate, SpreadRule
@@ -21,6 +22,11 @@ class AlertAdmin(admin.ModelAdmin):
     has_change_permission = has_add_permission
 
 
+def _ask_for_respread() -> None:
+    BillingSettings.objects.update_or_create(pk=1, defaults={"spread_changed_at": timezone.now()})
+    transaction.on_commit(tasks.respread.delay)
+
+
 @admin.register(SpreadRule)
 class SpreadRuleAdmin(admin.ModelAdmin):
     """A change is applied to every current bill."""
@@ -29,15 +35,15 @@ class SpreadRuleAdmin(admin.ModelAdmin):
 
     def save_model(self, *args: Any) -> None:
         super().save_model(*args)
-        transaction.on_commit(tasks.respread.delay)
+        _ask_for_respread()
 
     def delete_model(self, *args: Any) -> None:
         super().delete_model(*args)
-        transaction.on_commit(tasks.respread.delay)
+        _ask_for_respread()
 
     def delete_queryset(self, *args: Any) -> None:
         super().delete_queryset(*args)
-        transaction.on_commit(tasks.respread.delay)
+        _ask_for_respread()
 
 
 @admin.register(BillingSettings)

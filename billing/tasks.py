@@ -16,7 +16,6 @@ from jobs.pacing import is_behind
 
 fetch_bills = shared_task(fetching.fetch, name="billing.tasks.fetch_bills", queue="long")
 deliver_alerts = shared_task(alerts.deliver, name="billing.tasks.deliver_alerts", queue="long")
-respread = shared_task(ledger.respread, name="billing.tasks.respread", queue="long")
 mail_statements = shared_task(mail.send_due, name="billing.tasks.mail_statements", queue="long", every=600)
 
 
@@ -24,6 +23,13 @@ mail_statements = shared_task(mail.send_due, name="billing.tasks.mail_statements
 def sum_stale_days() -> None:
     if not is_behind():  # reports and budgets read a stale day from its accruals, so they lose nothing meanwhile
         rollup.refresh()
+
+
+@shared_task(queue="long", every=600)
+def respread() -> None:
+    if changed_at := BillingSettings.objects.values_list("spread_changed_at", flat=True).first():
+        ledger.respread()
+        BillingSettings.objects.filter(spread_changed_at=changed_at).update(spread_changed_at=None)
 
 
 @shared_task(queue="long", every=30)

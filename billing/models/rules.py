@@ -15,6 +15,7 @@ class BillingSettings(Leased):
     tolerance_percent = models.PositiveSmallIntegerField(
         default=10, help_text="A run is flagged when its bill differs from what accrued by more than this."
     )
+    spread_changed_at = models.DateTimeField(null=True, editable=False)  # until every bill has the new rules
 
     class Meta:
         verbose_name_plural = "billing settings"

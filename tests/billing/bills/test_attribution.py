@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from accounts.models import Installation
+from billing import tasks
 from billing.bills import invoices, ledger, lines, reconciliation
 from billing.models import BillingSettings, SpreadRule
 from skyfare.errors import BadInput
@@ -92,6 +93,16 @@ def test_a_rule_spreads_a_shared_charge_and_can_be_taken_back(books, among, shar
     rule.delete()
     ledger.respread()
     assert [books.cost(run)["billed"] for run in runs] == ["10.00", "20.00"]
+
+
+def test_a_changed_rule_is_applied_even_if_its_message_is_lost(books, client):
+    run = books.attempt(None, "i-1").run
+    books.deliver(table([cur("10", "i-1"), cur("1", type="Tax")]))
+    client.force_login(books.admin)
+    assert client.post("/admin/billing/spreadrule/add/", {"kind": "tax", "among": "runs"}).status_code == 302
+    assert books.cost(run)["billed"] == "10.00"
+    tasks.respread()
+    assert (books.cost(run)["billed"], BillingSettings.get().spread_changed_at) == ("11.00", None)
 
 
 def test_a_run_far_from_its_accrual_is_flagged_with_its_lines(books):
