@@ -25,6 +25,13 @@ def fill(server):
     return name
 
 
+def swept(server, name, folder):
+    """What a run of the stored sweep must still show."""
+    server.json("download", name, folder)
+    points = server.get(f"runs/{name}/metrics/", name="loss")
+    return {"params": server.run(name)["params"], "metrics": points, "kept": (folder / "workdir/rate").read_text()}
+
+
 def assert_goes_on(server, name):
     server.json("retry", name)
     server.until_ended(name)
@@ -64,7 +71,7 @@ def test_a_live_backup_restores_to_either_database_and_holds_machines_it_does_no
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
-def test_what_each_release_stored_opens_whole_and_its_secrets_outlive_a_change_of_key(new_server, release):
+def test_what_each_release_stored_opens_whole_and_its_secrets_outlive_a_change_of_key(new_server, release, tmp_path):
     """scripts/store-release made these, and what they must show."""
     expected, server = json.loads(release.with_suffix(".json").read_text()), new_server()
     server.json("restore", release)
@@ -76,8 +83,10 @@ def test_what_each_release_stored_opens_whole_and_its_secrets_outlive_a_change_o
     assert "server stop" in server.json("rotate-key", status=1)["error"]["message"]
     run = server.run(expected["run"]["name"])
     assert {key: run["cost"][key] for key in expected["run"]["cost"]} == expected["run"]["cost"]
-    (row,) = server.get("statement/", month=server.get("bills/")["results"][0]["period"][:7])["rows"]
-    assert (row["key"], row["runs"]) == (run["team"], expected["run"]["cost"]["billed"])
+    rows = server.get("statement/", month=server.get("bills/")["results"][0]["period"][:7])["rows"]
+    assert [row["runs"] for row in rows if row["key"] == run["team"]] == [expected["run"]["cost"]["billed"]]
+    for name, stored in expected.get("swept", {}).items():
+        assert swept(server, name, tmp_path / name) == stored
     assert server.log(run["name"]) == expected["log"]
     assert_goes_on(server, run["name"])
 
