@@ -95,7 +95,7 @@ def test_a_manager_finds_the_most_expensive_experiment_and_exports_it(site, arri
     visitor, page = arrive("manager", "manager")
     page.get_by_role("link", name="Spend", exact=True).click()
     page.get_by_role("link", name="Last month").click()
-    page.get_by_role("link", name="Experiments").click()
+    page.get_by_role("main").get_by_role("link", name="Experiments").click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Export CSV").click()
     since, until = re.findall(r"\d{4}-\d\d-\d\d", download.value.suggested_filename)

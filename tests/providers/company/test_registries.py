@@ -24,7 +24,7 @@ ECR, ARTIFACTS, ACR = "123456789012.dkr.ecr.eu-west-1.amazonaws.com", "us-centra
 DOCKER = """#!/bin/sh
 cd "$(dirname "$0")" && echo "$*" >> calls
 case $1 in
-  container) exit 1 ;;
+  container | image) exit 1 ;;
   login) cat > password ;;
   pull) [ -e password ] || { echo denied; exit 1; } ;;
 esac
