@@ -157,7 +157,8 @@ def _on_the_machine(check: AccountCheck, attempt: Attempt, why: str) -> list[Fin
     unfit = GPUS_AT_FAULT in why  # which the agent reports before it registers
     if not unfit and not attempt.nodes.exclude(agent_id="").exists():
         problem = " ".join(attempt.tunnels.values_list("problem", flat=True)).strip() or why
-        fix = "Nodes must reach SKYFARE_PUBLIC_URL or, without one, the server must reach their port 22."
+        way = "them through its tunnel" if offer.account.descriptor.tunnel else "their port 22"
+        fix = f"Nodes must reach SKYFARE_PUBLIC_URL or, without one, the server must reach {way}."
         return found + [Finding("agent", False, f"never connected. {problem}", fix)] * run.ended
     found.append(Finding("agent", True, "connected through a tunnel" if attempt.tunnels.exists() else "connected"))
     if not run.ended:
