@@ -83,6 +83,7 @@ class Trial(serializers.Serializer):
     max_cost = serializers.CharField(help_text="What `max_minutes` would cost.")
     seen_at = serializers.DateTimeField()
     simulated = serializers.BooleanField()
+    internal = serializers.BooleanField(required=False, help_text="It is your own, and no cloud bills it.")
 
 
 class CheckReport(serializers.Serializer):

@@ -30,6 +30,7 @@ def shown(row: AccountCheck, account: CloudAccount | None) -> dict[str, Any]:
     return check | {
         "findings": findings,
         "proposed": proposed,
+        "internal": bool(account and account.descriptor.owned),
         "at": row.looked_at,
         "old": check["done"] and row.created_at < now - checks.FORGET_AFTER,
         "changing": row.is_change and not row.looked_at,

@@ -6,7 +6,7 @@ from typing import Any
 
 from skyfare import connection
 from skyfare.clouds import CLOUD_NAMES
-from skyfare.display import money
+from skyfare.display import hourly_price, money
 
 ANY_GPU = "any"
 MARKS = {"ok": "ok", "note": "note", "failed": "FAIL", "not tried": "not tried"}
@@ -52,10 +52,10 @@ def finding_text(finding: dict[str, Any]) -> str:
 
 def trial_text(trial: dict[str, Any]) -> str:
     cards = f" ({trial['accelerator']}:{trial['count']})" if trial["count"] else ""
-    price = f"{money(trial['price_per_hour'])}/hr"
+    price = hourly_price(trial)
     if float(trial["extras_per_hour"]):
         price += f", plus {money(trial['extras_per_hour'])}/hr for its disk and address"
-    limit = f"{trial['max_minutes']} minutes and {money(trial['max_cost'])}"
+    limit = f"{trial['max_minutes']} minutes" + f" and {money(trial['max_cost'])}" * (not trial.get("internal"))
     return (
         f"{trial['instance_type']}{cards} on {CLOUD_NAMES[trial['provider']]} {trial['zone']} at {price}. "
         f"It is removed after the test, and at the latest after {limit}."

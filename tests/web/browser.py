@@ -44,5 +44,8 @@ class Visitor:
 
     def leave(self):
         self.page.context.close()
+        for aborted in [each for each in self.problems if each.startswith("htmx:sendAbort")]:
+            self.problems.remove(aborted)  # a refresh gave way to a click, which htmx logs as two errors
+            self.problems.remove(aborted.replace("sendAbort", "afterRequest"))
         assert not self.problems, self.problems
         assert not [url for url in self.requests if not url.startswith((self.site, "data:", "blob:"))]

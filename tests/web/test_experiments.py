@@ -172,3 +172,12 @@ def test_a_refresh_keeps_the_readers_sort_and_zoom(visit, lab, cast):
     expect(page.locator("#best")).to_have_text("e")
     page.wait_for_function(f"() => {chart}.data.some((trace) => trace.x.includes(50))")
     assert page.evaluate(f"{chart}.layout.xaxis.range") == zoom and names.all_inner_texts() == list("bdcae")
+
+
+def test_a_run_that_has_blown_up_leaves_the_others_their_scale(visit, lab, cast):
+    for name, last in {"a": 0.5, "b": 2, "c": 1e31}.items():
+        lab.run(name, cost=1, logged={"loss": [3, last]})
+    page = visit(cast.member, PAGE)
+    ranges = "[...document.querySelectorAll('.chart')].map((chart) => chart._fullLayout?.yaxis.range)"
+    page.wait_for_function(f"() => {ranges}.every(Boolean)")
+    assert [0 < least < 0.5 and 2 < most < 4 for least, most in page.evaluate(ranges)] == [True, True]

@@ -27,8 +27,10 @@ def _zoomable(figure: Figure, best: float | None, worst: Sequence[float], goal: 
     if best is not None and len(worst) > 2 and not log and (usual := abs(median(worst) - best)):
         near = [value for value in worst if abs(value - best) <= FAR * usual]
         if len(near) < len(worst):
-            edge = best + (max(near, key=goal.rank) - best) * 1.1
-            layout["yaxis"]["autorangeoptions"] = {"clipmax" if goal.direction == "min" else "clipmin": edge}
+            span = max(near, key=goal.rank) - best
+            # Both ends, because Plotly would pad the other by a share of the whole range.
+            least, most = sorted([best - span * 0.05, best + span * 1.1])
+            layout["yaxis"]["autorangeoptions"] = {"minallowed": least, "maxallowed": most}
             figure["off_scale"] = len(worst) - len(near)
     return figure
 

@@ -232,7 +232,7 @@ def _buy(report: checks.Check, yes: bool) -> checks.Check:
         return report
     output.say(f"The test machine for {report['account']} is {checks.trial_text(report['trial'])}")
     try:
-        output.confirm("Buy it?", yes)
+        output.confirm("Use it?" if report["trial"].get("internal") else "Buy it?", yes)
         return checks.buy(report)
     except SkyfareError as error:
         why = "No machine was bought." if error.code == "declined" else error.message

@@ -70,7 +70,9 @@ def show(found: dict[str, Any]) -> None:
     if found["forecast"]:
         lines.append(f"Forecast for all of it: {money(found['forecast']['cost'])} {estimate}.")
     if (saved := found["saved"]) and saved["cost"]:
-        lines.append(f"Stopping early saved {money(saved['cost'])} and {saved['gpu_hours']:,.4g} GPU-hours {estimate}.")
+        parts = {money(saved["cost"]): float(saved["cost"]), f"{saved['gpu_hours']:,.4g} GPU-hours": saved["gpu_hours"]}
+        if what := " and ".join(text for text, amount in parts.items() if amount):
+            lines.append(f"Stopping early saved {what} {estimate}.")
     return output.show(found, "\n".join(lines))
 
 

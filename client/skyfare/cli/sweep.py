@@ -86,7 +86,7 @@ def _quote_text(quote: dict[str, Any]) -> str:
         offer = need["offer"]
         where = offer and f"{machines(offer)}, on {CLOUD_NAMES[offer['provider']]} {offer['zone']} at {price(offer)}"
         lines.append(f"  {_runs(need['runs'])}: {where or 'no offer fits now'}.")
-    if quote["price_per_hour"]:
+    if float(quote["price_per_hour"] or 0):  # owned machines have none
         lines.append(f"With {quote['at_once']:,} at once, that is {money(quote['price_per_hour'])}/hr{simulated}.")
     if quote["expected_cost"]:
         lines.append(f"If all run to their end, they are expected to cost {money(quote['expected_cost'])}{simulated}.")
