@@ -34,7 +34,8 @@ def watch_draining(run: Run, attempt: Attempt, now: datetime) -> None:
     if driver := drivers.get(run.kind):
         driver.watch_draining(run, attempt, now)
     elif not run.ended and attempt.created_at >= run.queued_at and _succeeded(attempt, _executions(attempt.pk)):
-        finish(run, State.SUCCEEDED, "The job finished as its machines were being given up.", exit_code=0)
+        reason = "The job finished as its machines were being given up."
+        finish(run, State.SUCCEEDED, reason, exit_code=0, why=EndReason.CANCELLED)  # its replacement never had the job
     if busy_nodes(attempt) <= 0 or not _has_time_to_save(run, attempt, now):
         drained(run, attempt)
 

@@ -9,10 +9,10 @@ from django.utils import timezone
 
 from accounts.models import Role, User
 from jobs.locks import locked
-from jobs.models import FallbackPolicy, State
+from jobs.models import EndReason, Execution, FallbackPolicy, Stage, State
 from jobs.reconciler.step import reconcile
 from jobs.runs import descriptions, submission
-from jobs.runs.ending import finish
+from jobs.runs.ending import finish, relocate
 from jobs.runs.resolution import Submission
 from jobs.runs.routing.situation import situation_of
 from pricing import evidence, router
@@ -131,3 +131,16 @@ def test_a_probe_that_is_under_way_when_its_job_finishes_is_not_called_a_success
     with locked(run.pk) as run:
         finish(run, State.SUCCEEDED, "The job finished.")
     assert [each.end_reason for each in run.attempts.all()] == ["succeeded", "probed"]
+
+
+def test_a_replacement_is_not_called_a_success_when_the_job_finishes_on_notice(world):
+    run = world.submit()
+    world.settle()
+    old = run.attempts.get()
+    with locked(run.pk) as run:
+        relocate(run, old, EndReason.RECLAIMED, "Reclaimed.", 120)
+    reconcile(run.pk)
+    Execution.objects.filter(node__attempt=old).update(stage=Stage.EXITED, exit_code=0)
+    reconcile(run.pk)
+    run.refresh_from_db()
+    assert (run.state, [each.end_reason for each in run.attempts.all()]) == ("succeeded", ["reclaimed", "cancelled"])
