@@ -46,8 +46,8 @@ class Cloud:
 
     async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """The calls of bench.fleet.server."""
-        verb, *arguments = json.loads(await reader.readline())
-        with closing(writer):
+        with closing(writer), suppress(asyncio.CancelledError):  # by the benchmark's end
+            verb, *arguments = json.loads(await reader.readline())
             writer.write(json.dumps(getattr(self, verb)(*arguments)).encode())
 
     def launch(self, key: str, token: str, size: int, run: str = "") -> None:
