@@ -27,7 +27,8 @@ CROSSING = "commands take effect, whatever they cross"
 PROGRESS = "everything comes to rest once the faults end"
 
 ATTEMPTS = """SELECT a.id, a.key, a.run_id, a.phase, a.power, a.end_reason, a.ended_at IS NOT NULL,
-        a.due_at IS NOT NULL, a.price_per_hour, a.accrued, coalesce(c.accrued, 0),
+        a.due_at IS NOT NULL, (SELECT price_per_hour FROM pricing_offer WHERE id = a.offer_id) * a.num_nodes,
+        a.accrued, coalesce(c.accrued, 0),
         (SELECT coalesce(sum(accrued), 0) FROM billing_dailyaccrual WHERE record_id = c.id),
         EXISTS (SELECT 1 FROM jobs_execution e JOIN jobs_node n ON n.id = e.node_id WHERE n.attempt_id = a.id),
         a.created_at >= r.queued_at
@@ -59,7 +60,7 @@ class AttemptRow(NamedTuple):
     end_reason: str
     ended: bool
     due: bool
-    price: int  # money is in millionths
+    price: int  # now, and not at its launch. Money is in millionths
     accrued: int
     recorded: int
     by_day: int
