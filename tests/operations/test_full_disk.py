@@ -127,13 +127,14 @@ def test_a_stopped_cluster_is_not_started_on_a_full_disk(world, monkeypatch):  #
 
 
 @pytest.mark.postgres
-def test_a_full_postgresql_is_reported_buys_nothing_and_is_got_over(world, client, settings, monkeypatch):  # noqa: F811
+def test_a_full_postgresql_is_reported_buys_nothing_and_is_got_over(world, client, settings, monkeypatch, tmp_path):  # noqa: F811
     def submit():
         reply = client.post("/api/v1/runs/", {"task": run.document, "sandbox": True}, "application/json")
         return reply.status_code, reply.json()["error"]["message"]
 
     monkeypatch.setattr("jobs.reconciler.machines.launches.launch_obstacles", [status.why_nodes_are_unserved])
-    (settings.HOME / "queues").mkdir(parents=True, exist_ok=True)
+    settings.HOME = tmp_path  # or the mark of a full database would refuse later tests' runs
+    (tmp_path / "queues").mkdir()
     pulses.bump(pulses.WEB)
     attempt = (run := world.submit()).attempts.get()
     client.force_login(run.user)
