@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 from skyfare import api
 from skyfare.cli import clusters, output, runs
-from skyfare.cli.quotes import price, quote_text, selected
+from skyfare.cli.quotes import quote_text, selected
 from skyfare.cli.tasks import add_task_flags, blaming, read_tasks
 from skyfare.clouds import CLOUD_NAMES
+from skyfare.display import hourly_price
 from skyfare.errors import BadInput, NotFound, Refused
 from skyfare.spec import Task, review
 from skyfare.spec.files import TaskFile
@@ -58,7 +59,7 @@ def check_locally(task: Task, args: Namespace) -> None:
 def confirmed(quote: Quote, args: Namespace, what: str) -> Quote:
     output.say(quote_text(quote))
     choice = selected(quote)
-    question = f"Launch at {price(choice)} for {what}?" if choice else "No offer fits now. Submit it anyway?"
+    question = f"Launch at {hourly_price(choice)} for {what}?" if choice else "No offer fits now. Submit it anyway?"
     if "stages" in quote:
         question = f"Launch all {len(quote['stages'])} stages?"
     output.confirm(question, args.yes or quote["action"] == "stay")

@@ -21,7 +21,7 @@ def _why(args: Namespace) -> None:
     rows = [
         (
             *("*" * each["selected"], CLOUD_NAMES[each["provider"]], each["zone"], each["instance_type"]),
-            *(terms(each), price(each), _time(each), _expected(each), "; ".join(each["reasons"])),
+            *(terms(each), hourly_price(each), _time(each), _expected(each), "; ".join(each["reasons"])),
         )
         for each in quote["candidates"]
     ]
@@ -35,10 +35,6 @@ def _why(args: Namespace) -> None:
 
 def selected(quote: dict[str, Any]) -> dict[str, Any] | None:
     return next((each for each in quote["candidates"] if each["selected"]), None)
-
-
-def price(candidate: dict[str, Any]) -> str:
-    return hourly_price(candidate)
 
 
 def _expected(candidate: dict[str, Any]) -> str:
@@ -77,9 +73,8 @@ def _outcome(quote: dict[str, Any]) -> list[str]:
     lines, reason = [], f"{quote['reason'][:1].upper()}{quote['reason'][1:].rstrip('.')}."
     if choice := selected(quote):
         where = f"{CLOUD_NAMES[choice['provider']]} {choice['zone']}"
-        lines.append(
-            f"It would {'use' if choice.get('internal') else 'buy'} {machines(choice)}, on {where} at {price(choice)}."
-        )
+        verb = "use" if choice.get("internal") else "buy"
+        lines.append(f"It would {verb} {machines(choice)}, on {where} at {hourly_price(choice)}.")
         if choice.get("expected_seconds") and not best_of_each_gpu(quote):
             lines.append(f"It is expected to take {_time(choice)} and cost {_expected(choice)}.")
     if quote["action"] == "stay":
@@ -101,7 +96,7 @@ def _gpu_lines(quote: dict[str, Any]) -> list[str]:
     rows = [
         (
             *(f"{each['accelerator']}:{each['count']}", f"{CLOUD_NAMES[each['provider']]} ({terms(each)})"),
-            *(price(each), f"{each.get('speed', 1):g}", _time(each), _expected(each)),
+            *(hourly_price(each), f"{each.get('speed', 1):g}", _time(each), _expected(each)),
             "[selected]" if each["selected"] else "" if each["eligible"] else f"[{each['reasons'][0]}]",
         )
         for each in best
@@ -125,13 +120,13 @@ def _offer_lines(quote: dict[str, Any]) -> list[str]:
     for each, name in zip(best, names, strict=True):
         cloud, market = CLOUD_NAMES[each["provider"]], f"({terms(each)})"
         mark = "  [selected]" if each["selected"] else _obstacle(each, quote)
-        lines.append(f"  {cloud:{cloud_width}}  {name:{name_width}}  {market:11}  {price(each)}{mark}")
+        lines.append(f"  {cloud:{cloud_width}}  {name:{name_width}}  {market:11}  {hourly_price(each)}{mark}")
     if (choice := selected(quote)) and not choice.get("internal"):
         rivals = best if any(note.startswith("Spot would") for note in quote["notes"]) else quote["candidates"]
         lowest = min(rivals, key=lambda each: Decimal(each["price_per_hour"]))
         if Decimal(lowest["price_per_hour"]) < Decimal(choice["price_per_hour"]):
             where = f"{CLOUD_NAMES[lowest['provider']]} {lowest['zone']} ({terms(lowest)})"
-            lines.append(f"Not {where} at {price(lowest)}: {'; '.join(lowest['reasons'])}.")
+            lines.append(f"Not {where} at {hourly_price(lowest)}: {'; '.join(lowest['reasons'])}.")
     return lines
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from skyfare import sweeps
 from skyfare.cli import experiments, launch, output
-from skyfare.cli.quotes import price, quote_text
+from skyfare.cli.quotes import quote_text
 from skyfare.cli.tasks import blaming, read_tasks
 from skyfare.clouds import CLOUD_NAMES
-from skyfare.display import machines, money
+from skyfare.display import hourly_price, machines, money
 from skyfare.errors import BadInput
 from skyfare.spec import grids
 from skyfare.spec.sweeps import Options, blaming_setting, only_task
@@ -84,7 +84,8 @@ def _quote_text(quote: dict[str, Any]) -> str:
     lines.append(quote_text({**quote, "notes": []}))
     for need in quote["needs"] if len(quote["needs"]) > 1 else ():
         offer = need["offer"]
-        where = offer and f"{machines(offer)}, on {CLOUD_NAMES[offer['provider']]} {offer['zone']} at {price(offer)}"
+        place = offer and f"{CLOUD_NAMES[offer['provider']]} {offer['zone']}"
+        where = offer and f"{machines(offer)}, on {place} at {hourly_price(offer)}"
         lines.append(f"  {_runs(need['runs'])}: {where or 'no offer fits now'}.")
     if float(quote["price_per_hour"] or 0):  # owned machines have none
         lines.append(f"With {quote['at_once']:,} at once, that is {money(quote['price_per_hour'])}/hr{simulated}.")
