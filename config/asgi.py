@@ -13,8 +13,9 @@ from config import streams  # noqa: E402
 from jobs.nodes.tunnels import pool  # noqa: E402
 from operations.lanes import in_lanes  # noqa: E402
 from operations.long_polls import Receive, Send, watcher, with_long_polls  # noqa: E402  needs Django to be set up
+from operations.pauses import with_pauses  # noqa: E402
 
-_views = with_long_polls(in_lanes(_django))
+_views = with_pauses(with_long_polls(in_lanes(_django)))
 
 
 async def application(scope: Any, receive: Receive, send: Send) -> None:

@@ -50,6 +50,16 @@ def progress_seconds() -> float:
     return min(600, max(3, _crowd() / 10))
 
 
+def pause_seconds() -> float:
+    """How long a node should put off a routine call, so that notices, saves and replacements have the server."""
+    return log_seconds() if is_behind() else 0
+
+
+def calm_seconds() -> float:
+    """The least time between two looks at machines that are only silent, as many are when the server is behind."""
+    return CALM_AFTER.total_seconds() if is_behind() else 0
+
+
 def is_behind() -> bool:
     """Whether nodes' calls have lately been queueing. Then work that can wait does."""
     behind_at = pulses.last_at(pulses.BEHIND)

@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
-from jobs import heartbeats, pulses
+from jobs import heartbeats, pacing, pulses
 from jobs.nodes.streams import guard
 from jobs.nodes.streams.asgi import Receive, Send, first_of
 from operations import meters
@@ -36,6 +36,7 @@ class Watcher:
     def __init__(self) -> None:
         self.waiting: dict[str, dict[asyncio.Event, int]] = {}
         self.backlogs: dict[str, float] = {}  # since when nodes' calls have been queueing, by lane
+        self.pause = 0.0  # see operations.pauses
         self.closing = self.listening = False
         self._announced: tuple[dict[str, int], dict[str, int]] = {}, {}  # since the last look, and the one before
         self._thread = ThreadPoolExecutor(1, "pulses")
@@ -121,6 +122,7 @@ class Watcher:
             if any(now > since + BEHIND_SECONDS for since in list(self.backlogs.values())):
                 pulses.bump(pulses.BEHIND)
             heartbeats.write()
+            self.pause = pacing.pause_seconds()
 
 
 watcher = Watcher()

@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench.kit.http import Client
+from skyfare.agent.activity import SAMPLE_SECONDS
 from skyfare.agent.chunks import FEWEST_SLOTS
 from skyfare.agent.link import BRIEF_SECONDS, PREFIX
+from skyfare.agent.pace import CROWDED_SECONDS, LONGEST_SECONDS
 from skyfare.errors import SkyfareError, Unavailable
 
 PREPARING, READY, RUNNING, EXITED = 1, 2, 3, 4
@@ -37,7 +39,7 @@ class Group:
 class Cloud:
     checkpoint_every: float
     url: str = ""
-    paces: dict[str, float] = field(default_factory=dict)  # for each node's first call of a kind
+    paces: dict[str, float] = field(default_factory=dict)  # between a node's calls of a kind, until it is told
     groups: dict[str, Group] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
@@ -90,7 +92,7 @@ class Node:
         self.taken = asyncio.Event()  # its own cloud has given the notice
         self.restored_step: int | None = None
         self.last_step: int | None = None  # what its job saved on notice
-        self._moving, self._mailbox = not run, ""
+        self._moving, self._joined_at_work, self._mailbox = not run, bool(run), ""
         self.client = Client(cloud.url, group.token)
         self._offset = self._step = self._sequence = 0
         self._slots: list[dict[str, str]] = []
@@ -172,10 +174,21 @@ class Node:
 
     async def _keep_server_told(self) -> None:
         """A job that always has something new to say, so it calls as often as the server lets it."""
-        due = {kind: time.monotonic() + pace * random.random() for kind, pace in self.cloud.paces.items()}
+        paces, now = dict(self.cloud.paces), time.monotonic()
+        if self._joined_at_work:
+            called_at = {kind: now - pace * random.random() for kind, pace in paces.items()}
+            due = {kind: called_at[kind] + pace for kind, pace in paces.items()}
+        else:
+            called_at = dict.fromkeys(paces, now)
+            due = {"log": now, "activity": now + SAMPLE_SECONDS, "report": now + paces["report"]}
         while await self._works_until(due[kind := min(due, key=due.__getitem__)]):
-            pause = (await self._tell(kind))["again_in"]
-            due[kind] = time.monotonic() + max(1, pause)
+            latest = called_at[kind] + LONGEST_SECONDS
+            asks = paces[kind] >= CROWDED_SECONDS and time.monotonic() < latest
+            if asks and (pause := (await self._call("GET", "pause"))["seconds"]):
+                due[kind] = min(time.monotonic() + pause, latest)
+                continue
+            paces[kind], called_at[kind] = (await self._tell(kind))["again_in"], time.monotonic()
+            due[kind] = called_at[kind] + max(1, paces[kind])
 
     async def _keep_saving(self) -> None:
         due = self.group.born + self.cloud.checkpoint_every * self.group.phase

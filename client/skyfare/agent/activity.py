@@ -12,6 +12,7 @@ from typing import Any
 from skyfare.agent.checkpoints import read_progress
 from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
+from skyfare.agent.pace import Pace
 from skyfare.agent.sharing import Share
 from skyfare.errors import SkyfareError
 
@@ -38,8 +39,8 @@ def sample(program: str, share: Share | None = None) -> list[dict[str, Any]]:
 
 def watch(machine: Machine, route: str, until: threading.Event) -> None:
     """Needs a thread of its own, since a sick driver can hang nvidia-smi."""
-    program, step = program_for(machine), None
-    busy_at = stepped_at = next_report = time.monotonic()
+    program, step, pace = program_for(machine), None, Pace(machine.link)
+    busy_at = stepped_at = time.monotonic()
     with contextlib.suppress(Superseded):
         while not until.wait(SAMPLE_SECONDS):
             gpus = sample(program, machine.share) if program else []
@@ -50,11 +51,11 @@ def watch(machine: Machine, route: str, until: threading.Event) -> None:
             training = "step" in progress and not progress.get("complete")
             if not training or progress["step"] != step:
                 step, stepped_at = progress.get("step"), now
-            if (program or progress) and now >= next_report:
+            if (program or progress) and pace.is_due():
                 said = {
                     "gpus": gpus,
                     "idle_seconds": now - busy_at if known else None,
                     "stalled_seconds": now - stepped_at if training else None,
                 }
                 with contextlib.suppress(SkyfareError):
-                    next_report = now + machine.link.ask("POST", f"{route}/activity", said)["again_in"]
+                    pace.called(machine.link.ask("POST", f"{route}/activity", said)["again_in"])

@@ -21,6 +21,7 @@ from skyfare.agent.link import Superseded
 from skyfare.agent.machine import Machine
 from skyfare.agent.metrics.collector import Collector
 from skyfare.agent.output import Output
+from skyfare.agent.pace import Pace
 from skyfare.agent.shell import Script
 from skyfare.errors import BadInput, Refused, SkyfareError
 from skyfare.meter import size_text
@@ -252,22 +253,22 @@ class Command(threading.Thread):
         return self.cancelled or self.machine.deadline is not None
 
     def _keep_server_told(self) -> None:
-        offset, stage, progress, progress_at = self.brief["log_offset"], ASSIGNED, dict[str, Any](), 0.0
-        log_at = 0.0  # a server with a large fleet asks for longer pauses
+        offset, stage, progress, look_at = self.brief["log_offset"], ASSIGNED, dict[str, Any](), 0.0
+        reports, logs = Pace(self.machine.link), Pace(self.machine.link)
         with contextlib.suppress(Superseded):
             while True:
                 last = self._done.is_set()
                 data = self.output.after(offset)  # before the stage, so that the job's output follows word of its start
-                if self._stage != stage or time.monotonic() > progress_at or (self._metrics and self._metrics.urgent):
-                    pause = 0.0
-                    news = self._metrics and self._metrics.has_news
-                    if news or (self._stage, read_progress(self.machine)) != (stage, progress):
+                urgent = self._stage != stage or (self._metrics and self._metrics.urgent)
+                if urgent or time.monotonic() > look_at:
+                    news = (self._metrics and self._metrics.has_news) or read_progress(self.machine) != progress
+                    if urgent or (news and reports.is_due()):
                         stage, progress = self._stage, read_progress(self.machine)
-                        pause = self._report({"stage": stage}).get("again_in", 0)
-                    progress_at = time.monotonic() + max(PROGRESS_SECONDS, pause)
-                if data and (last or self.machine.deadline or len(data) >= 2**16 or time.monotonic() > log_at):
+                        reports.called(self._report({"stage": stage}).get("again_in", 0))
+                    look_at = time.monotonic() + PROGRESS_SECONDS
+                if data and (last or self.machine.deadline or len(data) >= 2**16 or logs.is_due()):
                     offset, pause = self._send_output(offset, data, last)
-                    log_at = time.monotonic() + pause
+                    logs.called(pause)
                 elif last:
                     break
                 if len(data) < 2**16:

@@ -10,7 +10,7 @@ from core import sql
 from jobs import pulses
 from jobs.locks import locked
 from jobs.models import Attempt, EndReason, Execution, Kind, Node, Phase, Pulse, Stage
-from jobs.pacing import heartbeat_seconds, is_behind
+from jobs.pacing import calm_seconds, heartbeat_seconds
 from jobs.reconciler.machines.launches import poll_seconds
 from jobs.reconciler.machines.lease import CloudCall, record_machines
 from jobs.runs.ending import SAVE_SECONDS, fail, relocate
@@ -59,7 +59,7 @@ def inspect(call: CloudCall, provider: Provider) -> None:
                 why = f"A machine on {attempt.place} has not called the server for {duration_text(silence)}."
                 relocate(run, attempt, EndReason.LOST, why, SAVE_SECONDS)
         # In a large fleet, silence often means that we are overloaded, and looking more often would add to that.
-        pause = None if silence is None else max(poll_seconds(attempt), heartbeat_seconds() / 2, 30 * is_behind())
+        pause = None if silence is None else max(poll_seconds(attempt), heartbeat_seconds() / 2, calm_seconds())
         call.schedule_next(poll_seconds(attempt) if attempt.unbilled_until else pause)  # to see its billing begin
         if exits or attempt.machines_gone != gone_before or run.kind != Kind.JOB or _unchecked_exits(attempt):
             wake(run)

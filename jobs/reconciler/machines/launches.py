@@ -10,6 +10,7 @@ from django.utils import timezone
 from accounts.tokens import digest
 from jobs.extensions import launch_obstacles
 from jobs.models import WANTED, Attempt, EndReason, LaunchState, Phase, Run
+from jobs.pacing import calm_seconds
 from jobs.reconciler.machines import tunnels
 from jobs.reconciler.machines.boot import launch_request
 from jobs.reconciler.machines.lease import CloudCall, record_machines
@@ -65,7 +66,8 @@ def launch(call: CloudCall, provider: Provider) -> None:
                 return
             attempt.launch = LaunchState.GRANTED
             record_machines(run, attempt, machines, timezone.now())
-            call.schedule_next(poll_seconds(attempt))
+            awaited = attempt.unbilled_until or tunnels.lacks_an_address(attempt)
+            call.schedule_next(max(poll_seconds(attempt), 0 if awaited else calm_seconds()))
 
 
 def _put_off(call: CloudCall, why: str) -> None:
