@@ -5,30 +5,38 @@ The ORM takes several times longer to build a statement than the database takes 
 
 import functools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from django.db import connection, models
+from django.db import connection, connections, models
 from django.db.models.expressions import RawSQL
 from django.db.models.fields.related_descriptors import ForwardManyToOneDescriptor
 
 Row = TypeVar("Row", bound=models.Model)
 MOST_INSERTED = 500  # rows in one statement
+KEPT = 200  # statements, on each connection to PostgreSQL
 
 
 def execute(statement: str, *values: Any) -> list[tuple[Any, ...]]:
     """Returns the rows, if there are any. Times go in and come out aware on either database."""
-    with _cursor() as cursor:
-        on_sqlite = cursor.db.vendor == "sqlite"
-        cursor.execute(statement, [_for_sqlite(each) for each in values] if on_sqlite else values)
-        rows = cursor.fetchall() if statement.startswith("SELECT") or " RETURNING " in statement else []
-    return [tuple(map(_from_utc, row)) for row in rows] if on_sqlite else rows
+    db, has_rows = connections["default"], statement.startswith("SELECT") or " RETURNING " in statement
+    if db.vendor == "postgresql":
+        return _on_postgresql(db, statement, values, has_rows)
+    with db.cursor() as cursor:
+        cursor.execute(statement, [_for_sqlite(each) for each in values])
+        return [tuple(map(_from_utc, row)) for row in cursor.fetchall()] if has_rows else []
 
 
 def select(model: type[Row], where: str, *values: Any, lock: bool = False) -> list[Row]:
     """`lock` is as `select_for_update(no_key=True)`."""
-    return _rows(model, (), f"{_columns(model, ())[0]} WHERE {where}{_locking(lock)}", values)
+    statement = f"SELECT {_columns(model, ())[0]} FROM {model._meta.db_table} WHERE {where}{_locking(lock)}"
+    return _rows(model, (), statement, values)
+
+
+def changed(model: type[Row], change: str, *values: Any) -> list[Row]:
+    """`change` is what follows SET. Returns the rows as they are afterwards."""
+    return _rows(model, (), f"UPDATE {model._meta.db_table} SET {change} RETURNING {_columns(model, ())[0]}", values)
 
 
 def find(
@@ -77,15 +85,20 @@ def save(row: models.Model, *names: str) -> None:
 
 def update(model: type[models.Model], pks: Sequence[Any], /, **changes: Any) -> None:
     start, fields = _update(model, tuple(changes))
-    with _cursor() as cursor:
-        values = [field.get_db_prep_save(new, cursor.db) for field, new in zip(fields, changes.values(), strict=True)]
-        cursor.execute(f"{start} IN {_marks(len(pks))}", [*values, *pks])
+    db = connections["default"]
+    values = [field.get_db_prep_save(new, db) for field, new in zip(fields, changes.values(), strict=True)]
+    execute(f"{start} IN {_marks(len(pks))}", *values, *pks)
 
 
 def delete(model: type[models.Model], pks: Sequence[Any]) -> None:
     """For rows that no other row refers to."""
     if pks:
         execute(f'DELETE FROM {model._meta.db_table} WHERE "{model._meta.pk.column}" IN {_marks(len(pks))}', *pks)
+
+
+def ids(rows: Iterable[models.Model]) -> RawSQL:
+    """For the ORM's `in`, which would spend longer on each of a page's rows than the database does."""
+    return RawSQL(", ".join(str(int(row.pk)) for row in rows) or "NULL", [])
 
 
 def relations(model: type[Row]) -> type[Row]:
@@ -116,12 +129,9 @@ def _insert(rows: Sequence[models.Model], ending: str) -> list[tuple[Any, ...]]:
     meta = rows[0]._meta
     fields: list[Any] = [field for field in meta.concrete_fields if field is not meta.auto_field]
     columns, one = ", ".join(f'"{field.column}"' for field in fields), _marks(len(fields))
-    with _cursor() as cursor:
-        values = [field.get_db_prep_save(field.pre_save(row, True), cursor.db) for row in rows for field in fields]
-        cursor.execute(
-            f"INSERT INTO {meta.db_table} ({columns}) VALUES {', '.join([one] * len(rows))} {ending}", values
-        )
-        return cursor.fetchall() if ending.startswith("RETURNING") else []
+    db = connections["default"]
+    values = [field.get_db_prep_save(field.pre_save(row, True), db) for row in rows for field in fields]
+    return execute(f"INSERT INTO {meta.db_table} ({columns}) VALUES {', '.join([one] * len(rows))} {ending}", *values)
 
 
 def _marks(count: int) -> str:
@@ -162,18 +172,27 @@ def _compiled(
     return statement, [int(each) for each in marks]
 
 
-def _cursor() -> Any:
-    """Django's own cursors put the values into the SQL. psycopg's send them apart, so a statement can be prepared."""
-    driver = connection.connection
-    if not hasattr(driver, "cursor_factory"):
-        return connection.cursor()
+def _on_postgresql(db: Any, statement: str, values: Sequence[Any], has_rows: bool) -> list[tuple[Any, ...]]:
+    db.close_if_health_check_failed()
+    db.ensure_connection()
+    if not hasattr(driver := db.connection, "cursor_for"):
+        driver.prepared_max = KEPT
+        driver.cursor_for = functools.lru_cache(KEPT)(functools.partial(_cursor, driver))
+    statement, cursor = driver.cursor_for(statement)
+    (db.make_debug_cursor if db.queries_logged else db.make_cursor)(cursor).execute(statement, values)
+    return cursor.fetchall() if has_rows else []
+
+
+def _cursor(driver: Any, statement: str) -> tuple[str, Any]:
+    """Django's own cursors put the values into the SQL. psycopg's send them apart, so a statement can be prepared.
+
+    One that is given the very same string again also keeps its converters, which saves a quarter of the time.
+    """
     import psycopg
 
-    usual, driver.cursor_factory = driver.cursor_factory, psycopg.Cursor
-    try:
-        return connection.cursor()
-    finally:
-        driver.cursor_factory = usual
+    cursor, times = psycopg.Cursor(driver), psycopg.adapters.types["timestamptz"].oid
+    cursor.adapters.register_loader(times, psycopg.adapters.get_loader(times, psycopg.pq.Format.TEXT))  # it is in C
+    return statement, cursor
 
 
 def _for_sqlite(value: Any) -> Any:
@@ -197,7 +216,7 @@ def _columns(model: Any, defer: tuple[str, ...]) -> tuple[str, list[str], list[t
         elif isinstance(kind, models.UUIDField):
             converters.append((index, kind.to_python))
     columns = ", ".join(f'"{field.column}"' for field in fields)
-    return f"SELECT {columns} FROM {model._meta.db_table}", [field.attname for field in fields], converters
+    return columns, [field.attname for field in fields], converters
 
 
 @functools.cache

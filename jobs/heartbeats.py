@@ -10,6 +10,7 @@ from core import sql
 from jobs.models import Node
 from jobs.pacing import heartbeat_seconds
 
+NODE_HEADER = "Skyfare-Node"  # on a hold that is this node's heartbeat: see operations.long_polls
 CAN_WAIT = timedelta(seconds=10)
 # It waits for no row, so it cannot deadlock. A node whose attempt was released meanwhile stays unwatched.
 BATCH = """UPDATE jobs_node SET silent_at = %s WHERE id IN

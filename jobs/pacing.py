@@ -34,9 +34,8 @@ def heartbeat_seconds() -> float:
     return min(120, max(QUICKEST_HEARTBEAT, _crowd() / 40))
 
 
-def until_heartbeat(node_id: int) -> float:
+def until_heartbeat(node_id: int, cycle: float) -> float:
     """Each node has its own place in the cycle, so a fleet that connects together, as after a restart, spreads out."""
-    cycle = heartbeat_seconds()
     return max(QUICKEST_HEARTBEAT, (node_id * GOLDEN * cycle - time.time()) % cycle)
 
 

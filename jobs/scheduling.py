@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from core import sql
 from jobs.models import WANTED, Attempt, LaunchState, Run, State
+from jobs.pacing import is_behind
 from pricing import cooldowns
 
 RESEND_AFTER = timedelta(seconds=10)
@@ -64,6 +65,8 @@ def wanted_offers() -> Iterator[int]:
 def send_due() -> None:
     """It changes one row at a time: see jobs.locks."""
     now = timezone.now()
+    # On a server that is behind, most of what has just fallen due is already in a queue, and will be for a while.
+    due_by = now - RESEND_AFTER * is_behind()
     for (pk,) in sql.execute(f"SELECT id FROM jobs_attempt WHERE {UNWATCHED} AND {SILENT} LIMIT {BATCH}", now):
         sql.execute(f"UPDATE jobs_attempt SET due_at = %s WHERE id = %s AND {UNWATCHED}", now, pk)
     for task, queue, table, is_due, which, most in (
@@ -72,7 +75,7 @@ def send_due() -> None:
         ("launch", "long", "jobs_attempt", DUE_AND_UNLEASED, FIRST_LAUNCH, BATCH),
         ("reconsider", "short", "jobs_run", DUE, ONLY_WAITS, WAITING_BATCH),
     ):
-        times = [now] * is_due.count("%s")
+        times = [due_by, now][: is_due.count("%s")]
         take = f"UPDATE {table} SET due_at = %s WHERE id = %s AND {is_due} RETURNING id"
         oldest = f"SELECT id FROM {table} WHERE {is_due} AND {which} ORDER BY due_at LIMIT {most}"
         for (pk,) in sql.execute(oldest, *times):

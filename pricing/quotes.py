@@ -61,6 +61,7 @@ class Advice(NamedTuple):
     quote: Quote  # not yet stored
     matches: dict[int, Match]
     resting: Mapping[int, str]
+    taken: Mapping[int, int]
 
     @property
     def chosen(self) -> Match | None:
@@ -106,7 +107,7 @@ def advise(task: Task, simulated: bool, situation: Situation, *, shared: bool = 
             *(notes if job.spot else _spot_saving(task, decision.offer, ranked)),
         ],
     )
-    return Advice(decision, quote, matches, situation.resting)
+    return Advice(decision, quote, matches, situation.resting, situation.taken)
 
 
 def _unsuited(task: Task, match: Match) -> str:

@@ -12,6 +12,7 @@ from billing import money
 from billing.bills import reconciliation
 from billing.models import USD, CostRecord, CostStatus
 from billing.money import ZERO
+from core import sql
 from core.money import money_text
 from jobs.models import Run
 from jobs.runs import lookup
@@ -66,7 +67,7 @@ def cost_json(records: Sequence[CostRecord], ended: bool) -> dict[str, Any]:
 
 
 def describe_costs(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
-    rows = CostRecord.objects.filter(attempt__run__in=[run.pk for run in runs])
+    rows = CostRecord.objects.filter(attempt__run__in=sql.ids(runs))
     rows = rows.annotate(run_id=F("attempt__run"), number=F("attempt__number"))
     rows = rows.annotate(idle_cost=Sum("days__idle_running"), unused_cost=Sum("days__unused"))
     records = {(record.run_id, record.number): record for record in rows}

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import Case, QuerySet, When
 
+from core import sql
 from core.money import money_text
 from core.times import iso
 from jobs.experiments.forecast import forecast, spent_by
@@ -116,6 +117,6 @@ def describe(experiment: Experiment, metric: str = "", direction: str = "") -> d
 
 def describe_parameters(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
     """Adds `params` and `stopped_at_step`. Lists leave out a run's document, of which this reads only one part."""
-    found = parameters(Run.objects.filter(pk__in=[run.pk for run in runs]))
+    found = parameters(Run.objects.filter(pk__in=sql.ids(runs)))
     for run, json in zip(runs, described, strict=True):
         json["params"], json["stopped_at_step"] = found.get(run.pk, {}), run.stopped_at_step

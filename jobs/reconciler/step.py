@@ -83,10 +83,9 @@ def _route(asked: Run, before: Sequence[Attempt], now: datetime, next_limit: dat
 
 
 def _attempts(run: Run) -> list[Attempt]:
-    attempts, offers = sql.select(Attempt, "run_id = %s ORDER BY id", run.pk), dict[int, Offer]()
+    attempts = sql.select(Attempt, "run_id = %s ORDER BY id", run.pk)
+    offers = {offer.pk: offer for offer in sql.find(Offer, pk__in={attempt.offer_id for attempt in attempts})}
     for attempt in attempts:
-        if attempt.offer_id not in offers:
-            (offers[attempt.offer_id],) = sql.select(Offer, "id = %s", attempt.offer_id)
         attempt.run, attempt.offer = run, offers[attempt.offer_id]
     return attempts
 

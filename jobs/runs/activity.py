@@ -56,12 +56,12 @@ def record(run: Run, execution: Execution, reported: dict[str, Any]) -> None:
 
 def describe(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
     """Adds the newest `checkpoint` and kept `workdir`, and for a run under way its `progress`, `gpus` and `flag`."""
-    usable = Checkpoint.objects.filter(run__in=runs, pruned=False, damaged=False)
+    usable = Checkpoint.objects.filter(run__in=sql.ids(runs), pruned=False, damaged=False)
     newest = usable.order_by().values("run", "folder").annotate(last=Max("pk")).values("last")
     checkpoints = {(each.run_id, each.folder): each for each in Checkpoint.objects.filter(pk__in=newest)}
     nodes: dict[int, list[list[Any]]] = defaultdict(list)
     if running := [run for run in runs if not run.ended]:
-        live = Execution.objects.filter(node__attempt__run__in=running, node__attempt__phase=Phase.LIVE)
+        live = Execution.objects.filter(node__attempt__run__in=sql.ids(running), node__attempt__phase=Phase.LIVE)
         fields: tuple[str, ...] = ("node__attempt__run", "node__rank", "progress", "activity__gpus", "activity__flag")
         fields += ("node__attempt__save_state__warned_at", "node__attempt__save_state__saved_at")
         rows = live.filter(stage=Stage.RUNNING).order_by("node__rank").values_list(*fields)

@@ -1,23 +1,26 @@
 """A run as JSON, for the API and the pages."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import Prefetch, prefetch_related_objects
+from django.db.models import prefetch_related_objects
 
 from accounts.models import User
+from core import sql
 from core.times import iso
 from jobs.extensions import run_describers
 from jobs.models import Attempt, Phase, Run
 from jobs.runs import lookup, pipelines
+from pricing.models import Offer
 from pricing.offers import offer_json
 from skyfare.dimensions import labels_of
 
 
 def describe(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Launches that got no machine are in a run's history, and not among its attempts."""
-    held = Attempt.objects.filter(number__isnull=False).select_related("offer").order_by("number")
-    prefetch_related_objects(list(runs), Prefetch("attempts", held, to_attr="held"), "resumed_from")
+    _add_attempts(runs)
+    prefetch_related_objects([run for run in runs if run.resumed_from_id], "resumed_from")
     described = [_run_json(run) for run in runs]
     for describer in run_describers:
         describer(runs, described)
@@ -29,6 +32,18 @@ def describe_named(user: User, run: Run, name: str) -> dict[str, Any]:
     if run.pipeline != name:
         return describe([run])[0]
     return pipelines.whole(name, describe(lookup.stages(user, name)))
+
+
+def _add_attempts(runs: Sequence[Any]) -> None:
+    """As `held`. Many runs share few offers, so each is read once."""
+    attempts = Attempt.objects.filter(run__in=sql.ids(runs), number__isnull=False).order_by("number")
+    offers = Offer.objects.in_bulk({attempt.offer_id for attempt in attempts})
+    held = defaultdict(list)
+    for attempt in attempts:
+        attempt.offer = offers[attempt.offer_id]
+        held[attempt.run_id].append(attempt)
+    for run in runs:
+        run.held = held[run.pk]
 
 
 def _run_json(run: Any) -> dict[str, Any]:

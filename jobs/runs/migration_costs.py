@@ -20,7 +20,7 @@ from skyfare.display import duration_text, money
 
 def of_runs(runs: Sequence[Run]) -> dict[int, list[dict[str, Any]]]:
     attempts = defaultdict(list)
-    held = Attempt.objects.filter(run__in=runs, number__isnull=False)
+    held = Attempt.objects.filter(run__in=sql.ids(runs), number__isnull=False)
     held = held.select_related("offer", "restored", "restored_workdir")
     saves = Checkpoint.objects.filter(run=OuterRef("run"), attempt=OuterRef("pk"), logs_only=False, damaged=False)
     held = held.annotate(saved_at=Subquery(saves.order_by("-pk").values("taken_at")[:1]))

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from core import sql
 from core.money import money_text
 from core.times import iso
 from jobs.models import Attempt, Execution, Kind, Phase, SaveState, Stage, State, TrackerLink
@@ -21,8 +22,9 @@ LONGEST_SECONDS = 10 * 365 * 86400
 
 def describe(runs: Sequence[Any], described: Sequence[dict[str, Any]]) -> None:
     """Adds `metrics`, `trackers` and `forecast`."""
-    summaries, links = metrics.summaries(runs), defaultdict(list)
-    for run_id, tracker, url in TrackerLink.objects.filter(run__in=runs).values_list("run", "tracker", "url"):
+    ids = sql.ids(runs)
+    summaries, links = metrics.summaries(ids), defaultdict(list)
+    for run_id, tracker, url in TrackerLink.objects.filter(run__in=ids).values_list("run", "tracker", "url"):
         links[run_id].append({"name": tracker, "url": url})
     forecasts = _forecasts([run for run in runs if run.state == State.RUNNING and run.kind == Kind.JOB])
     for run, json in zip(runs, described, strict=True):
@@ -36,11 +38,13 @@ def _forecasts(runs: Sequence[Any]) -> dict[int, dict[str, Any]]:
         return {}
     now, attempts = timezone.now(), {each.pk: each for run in runs for each in run.held}
     running = Execution.objects.filter(
-        node__attempt__run__in=runs, node__attempt__phase=Phase.LIVE, stage=Stage.RUNNING
+        node__attempt__run__in=sql.ids(runs), node__attempt__phase=Phase.LIVE, stage=Stage.RUNNING
     )
     fields = "node__attempt", "progress", "command__document__expected_duration", "command__document__speeds"
     by_id, found = {run.pk: run for run in runs}, dict[int, dict[str, Any]]()
-    saves = SaveState.objects.filter(attempt__run__in=runs, attempt__phase=Phase.RELEASED).exclude(saved_at=None)
+    saves = SaveState.objects.filter(attempt__run__in=sql.ids(runs), attempt__phase=Phase.RELEASED).exclude(
+        saved_at=None
+    )
     saved_at = dict(saves.values_list("attempt", "saved_at")) if len(attempts) > len(runs) else {}
     for attempt_id, progress, expected, speeds in running.order_by("-node__rank").values_list(*fields):
         if not (live := attempts.get(attempt_id)) or not live.running_at:

@@ -26,6 +26,7 @@ KEPT_SHARE = 0.45  # of the limit at each end, so that a log is not cut again wi
 SHORTEST_CUT = 200  # bytes: more than the line that takes its place
 LAST_WORDS_BYTES = 2**14  # of a job that has ended, which even a full disk takes
 SPARE_BYTES = 8 * 2**20  # of a full disk's reserve, for longer last words
+GROW = "UPDATE jobs_command SET log_size = log_size + %s"
 NEW_CHUNK = """INSERT INTO jobs_logchunk (command_id, "end", size, data, store, key)
     SELECT id, log_size, %s, %s, %s, %s FROM jobs_command WHERE id = %s"""
 SIZE = "SELECT log_size, ended_at FROM jobs_command WHERE id = %s"
@@ -59,21 +60,28 @@ def command_of(run: Run, number: int | None) -> Command:
 
 
 def _append(command_id: int, data: bytes, stowed: Stowed | None = None) -> None:
-    sql.execute("UPDATE jobs_command SET log_size = log_size + %s WHERE id = %s", len(data), command_id)
+    sql.execute(f"{GROW} WHERE id = %s", len(data), command_id)
+    _add_chunk(command_id, data, stowed)
+
+
+def _add_chunk(command_id: int, data: bytes, stowed: Stowed | None = None) -> None:
     sql.execute(NEW_CHUNK, len(data), None if stowed else data, *(stowed or ("", "")), command_id)
     pulses.bump(pulses.of_log(command_id))
 
 
 def remark(run: Run, text: str) -> None:
     """A line of Skyfare's own. On a cluster, it goes to the jobs that are under way."""
-    commands = sql.execute("SELECT id, ended_at FROM jobs_command WHERE run_id = %s ORDER BY number", run.pk)
-    for command_id, ended_at in commands:
-        if run.kind != Kind.CLUSTER or not ended_at:
-            remark_on(command_id, text)
+    data, which = _own_line(text), " AND ended_at IS NULL" * (run.kind == Kind.CLUSTER)
+    for (command_id,) in sql.execute(f"{GROW} WHERE run_id = %s{which} RETURNING id", len(data), run.pk):
+        _add_chunk(command_id, data)
 
 
 def remark_on(command_id: int, text: str) -> None:
-    _append(command_id, f"[skyfare] {text}\n".encode())
+    _append(command_id, _own_line(text))
+
+
+def _own_line(text: str) -> bytes:
+    return f"[skyfare] {text}\n".encode()
 
 
 def extent(command: Command) -> tuple[int, bool]:

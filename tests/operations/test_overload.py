@@ -163,14 +163,13 @@ def test_machines_that_come_while_the_job_saves_cost_a_step_only_under_a_limit(w
     assert (run.due_at == timezone.now()) == bool(limits)
 
 
-def test_nodes_that_connect_together_spread_their_heartbeats_and_keep_their_pace(world, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(pacing, "heartbeat_seconds", lambda: 100)
-    first = {node: pacing.until_heartbeat(node) for node in range(1000)}
+def test_nodes_that_connect_together_spread_their_heartbeats_and_keep_their_pace(world):  # noqa: F811
+    first = {node: pacing.until_heartbeat(node, 100) for node in range(1000)}
     in_each_tenth = Counter(seconds // 10 for seconds in first.values())
     assert sorted(in_each_tenth) == [*range(10)] and max(in_each_tenth.values()) < 105
     node = max(first, key=first.get)
     world.clock.shift(first[node] + 0.5)
-    assert pacing.until_heartbeat(node) == pytest.approx(99.5, abs=0.01)
+    assert pacing.until_heartbeat(node, 100) == pytest.approx(99.5, abs=0.01)
 
 
 def test_a_large_fleets_heartbeats_are_one_read_each_and_one_write_together(

@@ -12,7 +12,7 @@ from core import sql
 from jobs import heartbeats, pulses
 from jobs.models import Phase, Stage
 from jobs.nodes.agent.endpoints import caller, open_endpoint
-from jobs.pacing import notice_ends, until_heartbeat
+from jobs.pacing import heartbeat_seconds, notice_ends, until_heartbeat
 from skyfare.errors import NotFound
 
 # One statement, so that no change falls between the pulse and the rest. It has a row for each pair of a call that waits
@@ -44,6 +44,8 @@ def orders(request: HttpRequest, rank: int) -> Any:
     reply["calls"] = sorted({row[8] for row in rows if row[8]})
     version = hashlib.sha256(json.dumps([reply, bool(drain_until)]).encode()).hexdigest()[:16]
     if version == request.GET.get("version"):
-        return pulses.hold(pulses.of_run(run_id), seen or 0, until_heartbeat(node_id))
+        hold = pulses.hold(pulses.of_run(run_id), seen or 0, until_heartbeat(node_id, heartbeat_seconds()))
+        hold[heartbeats.NODE_HEADER] = node_id
+        return hold
     notice = drain_until and max(0, (notice_ends(drain_until, end_reason) - timezone.now()).total_seconds())
     return {**reply, "version": version, "notice": notice}

@@ -30,8 +30,8 @@ def call_cloud(attempt_id: int) -> None:
     with leased(Attempt, attempt_id) as lease:
         if not lease:
             return
-        sql.execute(f"UPDATE jobs_attempt SET due_at = %s WHERE {OPEN}", fallback := timezone.now() + LEASE, attempt_id)
-        if not (found := sql.select(Attempt, OPEN, attempt_id)):
+        fallback = timezone.now() + LEASE
+        if not (found := sql.changed(Attempt, f"due_at = %s WHERE {OPEN}", fallback, attempt_id)):
             return
         call = CloudCall(found[0], lease, fallback)
         try:

@@ -22,6 +22,8 @@ from pricing.offers import Match
 from pricing.quotes import Advice, advise
 from skyfare.errors import Refused
 
+AMPLE = 50  # more runs than are ever routed at once
+
 
 def advice_for(run: Run, attempts: Sequence[Attempt], crowding: Mapping[str, int] | None = None) -> Advice:
     """Works on a run that is not stored yet, too. Such a replica knows its siblings' zones only by `crowding`."""
@@ -88,7 +90,10 @@ def refusal(run: Run, match: Match) -> str:
 def is_gone(run: Run, advice: Advice) -> bool:
     """Whether another run has taken the chosen offer's last machines, or its reservation's, since the advice."""
     match, nodes = advice.chosen, run.task.num_nodes
-    if match is None or match.offer.owned or (match.offer.available is None and match.offer.reserved < nodes):
+    if match is None or match.offer.owned:
+        return False
+    ample = match.offer.available is None or match.offer.available - advice.taken.get(match.offer.pk, 0) > AMPLE * nodes
+    if ample and match.offer.reserved < nodes:
         return False
     offer = sql.get(Offer, match.offer.pk)
     sold_out = offer.available is not None and offer.available - launched_since_poll().get(offer.pk, 0) < nodes

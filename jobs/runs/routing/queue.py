@@ -129,7 +129,7 @@ def on_run_changed(run: Run, old: str, **_: Any) -> None:
 
 def offer_room(run: Run) -> None:
     """The run has stopped counting toward its team's cap and its budgets."""
-    if not sql.exists(Run, state=State.WAITING):
+    if not sql.execute(f"SELECT 1 FROM jobs_run WHERE state = '{State.WAITING}' LIMIT 1"):  # so it is planned for that
         return
     for_room = Q(ticket=None) | Q(ticket__capped=True, team=run.team_id)  # a run that a budget holds has no ticket
     if Run.objects.filter(for_room, state=State.WAITING).exclude(pk=run.pk).exists():

@@ -27,7 +27,7 @@ def number(stored: float | None) -> float:
     return math.nan if stored is None else stored
 
 
-def summaries(runs: Iterable[Any], names: Iterable[str] | None = None) -> dict[int, dict[str, Summary]]:
+def summaries(runs: Any, names: Iterable[str] | None = None) -> dict[int, dict[str, Summary]]:
     """By run id and then by name, in the order in which they were first logged. A run with none gives {}."""
     rows = Series.objects.filter(run__in=runs, **({} if names is None else {"name__in": names})).order_by("pk")
     found: dict[int, dict[str, Summary]] = defaultdict(dict)
