@@ -190,7 +190,8 @@ def _cursor(driver: Any, statement: str) -> tuple[str, Any]:
     """
     import psycopg
 
-    cursor, times = psycopg.Cursor(driver), psycopg.adapters.types["timestamptz"].oid
+    cursor: Any = psycopg.Cursor(driver)
+    times = psycopg.adapters.types["timestamptz"].oid
     cursor.adapters.register_loader(times, psycopg.adapters.get_loader(times, psycopg.pq.Format.TEXT))  # it is in C
     return statement, cursor
 

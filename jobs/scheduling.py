@@ -14,7 +14,7 @@ from jobs.models import WANTED, Attempt, LaunchState, Run, State
 from jobs.pacing import is_behind
 from pricing import cooldowns
 
-RESEND_AFTER = timedelta(seconds=10)
+RESEND_AFTER, RESEND_WHEN_BEHIND = timedelta(seconds=10), timedelta(seconds=50)
 BATCH, WAITING_BATCH = 500, 50
 DUE = "due_at <= %s"
 DUE_AND_UNLEASED = f"{DUE} AND (lease IS NULL OR lease_until <= %s)"
@@ -66,7 +66,7 @@ def send_due() -> None:
     """It changes one row at a time: see jobs.locks."""
     now = timezone.now()
     # On a server that is behind, most of what has just fallen due is already in a queue, and will be for a while.
-    due_by = now - RESEND_AFTER * is_behind()
+    due_by, again_at = (now - RESEND_AFTER, now + RESEND_WHEN_BEHIND) if is_behind() else (now, now + RESEND_AFTER)
     for (pk,) in sql.execute(f"SELECT id FROM jobs_attempt WHERE {UNWATCHED} AND {SILENT} LIMIT {BATCH}", now):
         sql.execute(f"UPDATE jobs_attempt SET due_at = %s WHERE id = %s AND {UNWATCHED}", now, pk)
     for task, queue, table, is_due, which, most in (
@@ -79,7 +79,7 @@ def send_due() -> None:
         take = f"UPDATE {table} SET due_at = %s WHERE id = %s AND {is_due} RETURNING id"
         oldest = f"SELECT id FROM {table} WHERE {is_due} AND {which} ORDER BY due_at LIMIT {most}"
         for (pk,) in sql.execute(oldest, *times):
-            if sql.execute(take, now + RESEND_AFTER, pk, *times):
+            if sql.execute(take, again_at, pk, *times):
                 send(task, queue, pk)
     if cooldowns.remove_ended(now):
         wake_waiting()

@@ -147,6 +147,7 @@ def with_long_polls(app: App) -> App:
 
     async def held(scope: Any, receive: Receive, send: Send) -> None:
         request = scope["method"], scope["path"], scope["query_string"], dict(scope["headers"]).get(b"authorization")
+        hold: Hold | None
         if last := ran_out.pop(request, None):
             heartbeats.unwritten.append(last.node)
             hold = last._replace(seconds=pacing.until_heartbeat(last.node, watcher.cycle), repeats=last.repeats + 1)

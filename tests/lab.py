@@ -5,8 +5,16 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from jobs.models import ENDED, Run, State, Sweep
-from jobs.storage import metrics
+from jobs.models import ENDED, Run, Series, State, Sweep
+from jobs.storage.metrics import writing
+
+
+def write_metric(run, name, points):
+    """The points replace whatever the series has from the first of them on."""
+    series = run.series.filter(name=name).first() or Series(run=run, name=name, most_points=writing.MOST_POINTS)
+    writing.undo(series, points[0][0])
+    writing.extend(series, points)
+    writing.save(series)
 
 
 class Lab:
@@ -29,7 +37,7 @@ class Lab:
             run.attempts.filter(pk=attempt.pk).update(accrued=cost)
         for metric, values in (logged or {}).items():
             times = [start.timestamp() + 3600 * (n + 1) / len(values) for n in range(len(values))]
-            metrics.write(run, metric, [(n + 1, times[n], float(value)) for n, value in enumerate(values)])
+            write_metric(run, metric, [(n + 1, times[n], float(value)) for n, value in enumerate(values)])
         return Run.objects.get(pk=run.pk)
 
     def rates(self):

@@ -5,7 +5,7 @@ from decimal import Decimal
 from django.db.models import Sum
 from django.utils import timezone
 
-from billing.budgets.status import BudgetStatus, budget_status, remaining_cost
+from billing.budgets.status import budget_status, burn_of, is_exhausted, remaining_cost, runs_under, subject_of
 from billing.models import Budget
 from billing.money import ZERO
 from core import sql
@@ -26,9 +26,7 @@ def admit(run: Run, hourly: Decimal) -> None:
         # All of them, since a pipeline's next stage may need another.
         list(Budget.objects.filter(team=None).select_for_update(no_key=True).values_list("pk"))
     for budget in enforced:
-        if budget.hourly is None and _lets_it_go_on(budget, run):
-            continue  # which spares each run in a wave of reclaims a reading of all the others
-        if reason := _refusal(budget_status(budget, run.simulated), run, hourly):
+        if reason := _over_hourly(budget, run, hourly) or _over_monthly(budget, run, hourly):
             raise Refused(f"{reason} An admin can raise it with `skyfare budgets set`.", code="over_budget")
 
 
@@ -41,19 +39,27 @@ def _lets_it_go_on(budget: Budget, run: Run) -> bool:
     return any(not each.is_probe for each in held)
 
 
-def _refusal(usage: BudgetStatus, run: Run, hourly: Decimal) -> str:
-    budget, own = usage.budget, usage.hourly_by_run.get(run.pk, ZERO)
-    others = usage.burn - own  # the new machines take the place of those that the run has
-    costs_no_more = bool(own) and hourly <= own
-    if budget.hourly is not None and others + hourly > budget.hourly and not costs_no_more:
-        taken = f"{money(others)}/hr is in use" if budget.team_id else TOO_LITTLE
-        return f"{usage.subject} allows {money(budget.hourly)}/hr: {taken}, and this run needs {money(hourly)}/hr."
+def _over_hourly(budget: Budget, run: Run, hourly: Decimal) -> str:
+    if budget.hourly is None:
+        return ""
+    runs = runs_under(budget, run.simulated)
+    others = burn_of(runs.exclude(pk=run.pk))  # the new machines take the place of those that the run has
+    if others + hourly <= budget.hourly:
+        return ""
+    if (own := burn_of(runs.filter(pk=run.pk))) and hourly <= own:
+        return ""
+    taken = f"{money(others)}/hr is in use" if budget.team_id else TOO_LITTLE
+    subject = subject_of(budget, run.simulated)
+    return f"{subject} allows {money(budget.hourly)}/hr: {taken}, and this run needs {money(hourly)}/hr."
+
+
+def _over_monthly(budget: Budget, run: Run, hourly: Decimal) -> str:
     if budget.monthly is None or _lets_it_go_on(budget, run):
         return ""
-    if usage.exhausted:
+    if budget.action == Budget.Action.STOP and not is_exhausted(budget, run.simulated):
+        return ""  # its runs may use what is left, since they are stopped in time
+    if (usage := budget_status(budget, run.simulated)).exhausted:
         return usage.exhausted_message
-    if budget.action == Budget.Action.STOP:  # its runs may use what is left, since they are stopped in time
-        return ""
     accrued = (run.pk and run.attempts.aggregate(sum=Sum("accrued"))["sum"]) or ZERO
     needed = remaining_cost(run, hourly, accrued, timezone.now())
     if usage.spent + usage.reserved + needed > budget.monthly:

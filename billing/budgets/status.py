@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from django.utils import timezone
 
 from accounts import access
@@ -20,12 +20,14 @@ from billing.reports.query import Row, Scope, report
 from core.money import money_text
 from jobs.models import WANTED, Attempt, Phase, Run
 from jobs.runs.accrual import hourly_cost
+from pricing.models import Offer
 from providers.descriptors import owned_providers
 from skyfare.display import money
 from skyfare.spec import units
 
 TREND_DAYS = 7
 HOUR = timedelta(hours=1)
+COUNTED = (*WANTED, Phase.KEPT)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class BudgetStatus:
 
     @property
     def subject(self) -> str:
-        return f"The budget for {self.budget}" + (" (simulated spend)" if self.simulated else "")
+        return subject_of(self.budget, self.simulated)
 
     @property
     def exhausted_message(self) -> str:
@@ -96,6 +98,10 @@ class BudgetStatus:
         }
 
 
+def subject_of(budget: Budget, simulated: bool) -> str:
+    return f"The budget for {budget}" + (" (simulated spend)" if simulated else "")
+
+
 def runs_under(budget: Budget, simulated: bool) -> QuerySet[Run]:
     scope = {"team": budget.team_id, "experiment": budget.experiment}
     return Run.objects.filter(simulated=simulated, **{name: value for name, value in scope.items() if value})
@@ -110,13 +116,33 @@ def counted_attempts(runs: QuerySet[Run]) -> list[Attempt]:
 
     One that is still being launched counts, so that runs submitted together see each other. Owned machines do not.
     """
-    # With Exists, SQLite starts from the few open attempts and not from all that the team ever ran.
-    ours = Exists(runs.filter(pk=OuterRef("run")))
-    attempts = Attempt.objects.filter(ours, pk__in=open_attempts(), phase__in=[*WANTED, Phase.KEPT])
-    attempts = attempts.exclude(offer__provider__in=owned_providers())
-    attempts = attempts.select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued"))
+    attempts = _bought(runs).select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued"))
     by_run = {attempt.run_id: attempt for attempt in sorted(attempts, key=hourly_cost)}
     return [by_run[pk] for pk in sorted(by_run)]
+
+
+def _bought(runs: QuerySet[Run]) -> QuerySet[Attempt]:
+    # With Exists, SQLite starts from the few open attempts and not from all that the team ever ran.
+    ours = Exists(runs.filter(pk=OuterRef("run")))
+    attempts = Attempt.objects.filter(ours, pk__in=open_attempts(), phase__in=COUNTED)
+    return attempts.exclude(offer__provider__in=owned_providers())
+
+
+def burn_of(runs: QuerySet[Run]) -> Decimal:
+    """The hourly cost of `counted_attempts`. Each reclaimed run asks, so the database counts those that are alike."""
+    not_live = Attempt.objects.filter(ended_at=None, phase__in=COUNTED).exclude(phase=Phase.LIVE).values("run")
+    live = _bought(runs.exclude(pk__in=not_live)).order_by()
+    kinds = live.values_list("offer", "num_nodes", "extras_per_hour", "power").annotate(Count("pk"))
+    offers, burn = Offer.objects.in_bulk({kind[0] for kind in kinds}), ZERO
+    for offer, nodes, extras, power, count in kinds:
+        burn += count * hourly_cost(Attempt(offer=offers[offer], num_nodes=nodes, extras_per_hour=extras, power=power))
+    return sum(map(hourly_cost, counted_attempts(runs.filter(pk__in=not_live))), burn)
+
+
+def is_exhausted(budget: Budget, simulated: bool) -> bool:
+    """As its status would say, with no look at the runs under way."""
+    usd, unbilled, _ = _spend(_this_month(budget, simulated, None))
+    return budget.monthly is not None and (usd.billed or ZERO) + unbilled >= budget.monthly
 
 
 def budget_status(budget: Budget, simulated: bool, viewer: User | None = None) -> BudgetStatus:
@@ -129,7 +155,7 @@ def budget_status(budget: Budget, simulated: bool, viewer: User | None = None) -
 
 def _status(budget: Budget, simulated: bool, viewer: User | None) -> BudgetStatus:
     now, runs = timezone.now(), runs_under(budget, simulated)
-    month = Scope(viewer, since=now.date().replace(day=1), labels=budget.labels, simulated=simulated)
+    month = _this_month(budget, simulated, viewer)
     usd, unbilled, unconverted = _spend(month)
     billed = usd.billed or ZERO
     live: list[Any] = counted_attempts(runs.filter(access.visible(viewer)) if viewer else runs)
@@ -141,6 +167,10 @@ def _status(budget: Budget, simulated: bool, viewer: User | None) -> BudgetStatu
     return BudgetStatus(
         budget, simulated, billed, unbilled, usd.allocated, unconverted, hourly, reserved, forecast, usd.internal
     )
+
+
+def _this_month(budget: Budget, simulated: bool, viewer: User | None) -> Scope:
+    return Scope(viewer, since=timezone.now().date().replace(day=1), labels=budget.labels, simulated=simulated)
 
 
 def _spend(scope: Scope) -> tuple[Row, Decimal, dict[str, Decimal]]:

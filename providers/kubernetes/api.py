@@ -105,6 +105,8 @@ def _client(server: str, tls: ssl.SSLContext, server_name: str | None, proxy: st
     configuration = Configuration(host=server)
     configuration.retries = False  # nor is a redirect followed, which could take the token elsewhere
     configuration.verify_ssl, configuration.tls_server_name = tls.verify_mode != ssl.CERT_NONE, server_name
+    if not configuration.verify_ssl:  # `clouds check` says so, where urllib3 would with every request
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     if proxy:
         configuration.proxy, configuration.no_proxy = proxy, ""
     if configuration.proxy and (login := urllib3.util.parse_url(configuration.proxy).auth):

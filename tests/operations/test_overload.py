@@ -12,9 +12,9 @@ from django.utils import timezone
 
 from accounts.tokens import digest
 from bench.kit import services
-from jobs import heartbeats, pacing, pulses
+from jobs import heartbeats, pacing, pulses, scheduling
 from jobs.locks import locked
-from jobs.models import Attempt, EndReason, Node, Phase
+from jobs.models import Attempt, EndReason, Node, Phase, Run
 from jobs.reconciler.machines.calls import call_cloud
 from jobs.reconciler.step import reconcile
 from jobs.runs.ending import release, relocate
@@ -43,6 +43,8 @@ def test_notices_orders_and_saves_pass_a_full_queue_of_other_calls_and_the_queue
     monkeypatch.setattr(long_polls, "BEHIND_SECONDS", 0)
     monkeypatch.setattr(lanes, "watcher", watcher := long_polls.Watcher())
     monkeypatch.setattr(pulses, "changed_since", lambda _: [])
+    monkeypatch.setattr(pulses, "last_at", lambda _: None)
+    monkeypatch.setattr(pacing, "fleet_size", lambda: 1)
     cleared, behind = threading.Event(), threading.Event()
     monkeypatch.setattr(pulses, "bump", lambda key: key == pulses.BEHIND and behind.set())
     stuck = [("POST", "/agent/v1/restore"), ("GET", "/store/checkpoints/1/a/b")]
@@ -148,6 +150,19 @@ def test_a_job_is_moved_to_a_cheaper_offer_only_once_the_server_has_caught_up(wo
     assert world.path(run) == [("aws", "")]
     world.settle(minutes=1)
     assert world.path(run) == [("aws", "moved"), ("aws", "")]
+
+
+def test_a_server_that_is_behind_gives_its_queues_longer_before_it_sends_a_row_again(world, monkeypatch):  # noqa: F811
+    run, sent = world.submit(), []
+    world.settle()
+    monkeypatch.setattr(scheduling, "send", lambda task, queue, pk: sent.append((task, pk)))
+    Run.objects.update(due_at=timezone.now())
+    pulses.bump(pulses.BEHIND)
+    scheduling.send_due()
+    assert ("reconcile", run.pk) not in sent
+    world.clock.shift(scheduling.RESEND_AFTER)
+    scheduling.send_due()
+    assert ("reconcile", run.pk) in sent
 
 
 @pytest.mark.parametrize("limits", [{}, {"max_cost": 1000}])

@@ -13,10 +13,10 @@ from playwright.sync_api import expect
 from billing.models import Budget, CostRecord
 from jobs.experiments.lookup import url_of
 from jobs.models import Run, State
-from jobs.storage import metrics
 from operations.demo import history, sweep
 from skyfare.comparison import unbeaten
 from tests.api.test_experiments import AWKWARD
+from tests.lab import write_metric
 
 PAGE = "/experiments/rates/"
 
@@ -168,7 +168,7 @@ def test_a_refresh_keeps_the_readers_sort_and_zoom(visit, lab, cast):
     page.get_by_role("link", name="Accrued").click()
     names = page.locator("#results tbody td:first-child a")
     expect(names).to_have_text(list("bdcae"))
-    metrics.write(run, "loss", [(50, (run.created_at + timedelta(1)).timestamp(), 0.125)])
+    write_metric(run, "loss", [(50, (run.created_at + timedelta(1)).timestamp(), 0.125)])
     expect(page.locator("#best")).to_have_text("e")
     page.wait_for_function(f"() => {chart}.data.some((trace) => trace.x.includes(50))")
     assert page.evaluate(f"{chart}.layout.xaxis.range") == zoom and names.all_inner_texts() == list("bdcae")

@@ -1,6 +1,5 @@
 """Each function makes one query, however many runs it is given. Runs may be rows, ids or a queryset."""
 
-import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -40,15 +39,3 @@ def curves(runs: Iterable[Any], name: str) -> dict[int, list[Point]]:
     """By run id, for those that have this metric."""
     rows = Series.objects.filter(run__in=runs, name=name).values_list("run", "curve")
     return {run_id: unpack(curve) for run_id, curve in rows}
-
-
-def value_at(points: list[Point], step: int) -> float | None:
-    """The last value at or before the step. None if the curve has not got that far, or begins after it."""
-    index = bisect.bisect_right(points, step, key=lambda point: point[0])
-    return points[index - 1][2] if index and points[-1][0] >= step else None
-
-
-def values_at(runs: Iterable[Any], name: str, step: int) -> dict[int, float]:
-    """By run id, for those that have reached the step."""
-    rows = Series.objects.filter(run__in=runs, name=name, step__gte=step).values_list("run", "curve")
-    return {run_id: value for run_id, curve in rows if (value := value_at(unpack(curve), step)) is not None}

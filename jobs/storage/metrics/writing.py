@@ -21,15 +21,6 @@ def build(run: Run, name: str, points: Sequence[Point]) -> Series:
     return series
 
 
-def write(run: Run, name: str, points: Sequence[Point]) -> Series:
-    """The points are in the order of their steps, and replace whatever the series has from the first of them on."""
-    series = run.series.filter(name=name).first() or Series(run=run, name=name, most_points=MOST_POINTS)
-    undo(series, points[0][0])
-    extend(series, points)
-    save(series)
-    return series
-
-
 def extend(series: Series, points: Sequence[Point]) -> None:
     """A step has one place on the curve, which its last value takes. The least and the greatest count every value."""
     least, greatest, step = number(series.least), number(series.greatest), series.step

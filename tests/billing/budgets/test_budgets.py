@@ -76,6 +76,21 @@ def test_a_used_up_budget_refuses_new_runs_but_lets_a_reclaimed_one_resume(books
     admission.admit(new_run(books), Decimal(10))
 
 
+def test_an_hourly_budget_counts_each_run_once_and_reads_no_run_that_only_works(books, monkeypatch):
+    moving, stopped, *_ = [running(books, price) for price in (6, 50, 3, 3, 3)]
+    books.attempt(moving, price=8, ended=False, phase="standby")
+    stopped.attempts.update(power="stopped", extras_per_hour=1)
+    books.attempt(books.run("speech", state=State.RUNNING), ended=False)
+    assert set_budget(books, hourly=20, monthly=1000, action="stop").burn == 8 + 1 + 3 * 3
+    read, new = [], new_run(books)
+    monkeypatch.setattr(Run, "from_db", lambda *row, load=Run.from_db: read.append(load(*row)) or read[-1])
+    admission.admit(new, Decimal(2))
+    assert set(read) == {moving}
+    admission.admit(moving, Decimal(10))
+    with pytest.raises(Refused, match=r"\$18.00/hr is in use, and this run needs \$2.01/hr"):
+        admission.admit(new, Decimal("2.01"))
+
+
 def test_stopping_spares_the_oldest_runs_that_fit_and_other_teams(books):
     runs = [running(books, price) for price in (6, 7, 3)]
     other = books.attempt(books.run("speech", state=State.RUNNING), ended=False).run

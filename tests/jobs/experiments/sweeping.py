@@ -7,8 +7,8 @@ from django.utils import timezone
 from jobs.experiments import sweeps, turns
 from jobs.models import Attempt, Run, Stage, Sweep
 from jobs.reconciler.step import reconcile
-from jobs.storage import metrics
 from skyfare.spec.sweeps import Options, changes_for
+from tests.lab import write_metric
 
 
 def asked(world, count, task=None, key=None, **options):
@@ -43,7 +43,7 @@ def fail(world, run):
 
 
 def report(run, points, name="loss"):
-    metrics.write(run, name, [(step, timezone.now().timestamp(), value) for step, value in points.items()])
+    write_metric(run, name, [(step, timezone.now().timestamp(), value) for step, value in points.items()])
 
 
 def states(runs):

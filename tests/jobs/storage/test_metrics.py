@@ -21,6 +21,7 @@ from jobs.storage.metrics import reports, writing
 from operations import retention, tables
 from skyfare.agent.metrics.tracks import Track, Tracks
 from tests.cast import signed_in
+from tests.lab import write_metric
 from web import curves
 
 
@@ -238,12 +239,12 @@ def test_a_refresh_with_nothing_new_is_empty(run):
 
 
 def test_retention_keeps_the_summary_and_the_curve(run):
-    metrics.write(run, "loss", [(step, 0, -step) for step in range(600)])
+    write_metric(run, "loss", [(step, 0, -step) for step in range(600)])
     assert Extremes.objects.exists()
     Run.objects.update(ended_at=timezone.now() - timedelta(days=10_000))
     retention.apply()
     assert not Extremes.objects.exists() and summary(run) == (599, -599, -599, 0)
-    assert metrics.values_at([run], "loss", 300) == {run.pk: -300} and not metrics.values_at([run], "loss", 600)
+    assert metrics.curves([run], "loss")[run.pk][300] == (300, 0, -300)
 
 
 def test_an_evaluation_that_counts_its_own_steps_does_not_shift_the_training():
