@@ -20,6 +20,7 @@ from operations import meters
 
 KEY = "beat"
 TERM = timedelta(seconds=10)
+APART_SECONDS = 0.03  # tasks that came all at once would each get a thread, with its connection
 log = logging.getLogger(__name__)
 
 
@@ -59,7 +60,7 @@ def run() -> NoReturn:
         try:
             schedule = Schedule(current_app, max_interval=1)
             while True:
-                time.sleep(max(0, schedule.tick()))
+                time.sleep(max(APART_SECONDS, schedule.tick()))
         except Exception:
             log.exception("Beat failed, and starts again")
             time.sleep(1)

@@ -17,6 +17,11 @@ from providers.registry import sandbox_account
 from skyfare.errors import SkyfareError
 
 PREPARING = 0x5C1FA2E  # the advisory lock of the host that is preparing the database
+SHARED = (
+    *("config.asgi", "operations.broker", "django.db.models.sql.compiler"),
+    *("celery.app.amqp", "celery.app.control", "celery.apps.worker", "celery.events.dispatcher"),
+    *("celery.worker.autoscale", "celery.worker.components", "celery.worker.consumer", "celery.worker.strategy"),
+)
 
 
 def prepare(url: str) -> None:
@@ -66,13 +71,13 @@ def preload() -> None:
     get_resolver().check()
     current_app.loader.import_default_modules()
     current_app.finalize()
-    for module in ("config.asgi", "operations.broker", "celery.apps.worker", "celery.worker.consumer"):
+    for module in SHARED:
         import_module(module)
 
 
 def _load_rest_framework() -> None:
-    """It loads these if it can, for test clients that a server has no use for. They come to 6 MB."""
-    hidden = {"requests", "jinja2"} - sys.modules.keys()
+    """It loads these if it can, for test clients and pages that we have no use for. They come to 7 MB."""
+    hidden = {"requests", "jinja2", "pygments"} - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     import_module("rest_framework.test")
     for name in hidden:
