@@ -6,7 +6,6 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django import forms
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -38,7 +37,9 @@ class MoneyField(models.Field):
         return super().formfield(**{"form_class": forms.DecimalField, "max_digits": 18, "decimal_places": 6, **kwargs})
 
 
-def _cipher() -> MultiFernet:
+def _cipher() -> Any:
+    from cryptography.fernet import Fernet, MultiFernet  # 7 MB, which a server with no secret is spared
+
     keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
     digests = [hashlib.sha256(b"skyfare.sealed:" + key.encode()).digest() for key in keys]
     return MultiFernet([Fernet(base64.urlsafe_b64encode(digest)) for digest in digests])
@@ -51,8 +52,12 @@ def seal(value: Any) -> str:
 
 def unseal(sealed: str) -> Any:
     """Decrypt a SealedField. An empty one holds an empty mapping."""
+    if not sealed:
+        return {}
+    from cryptography.fernet import InvalidToken
+
     try:
-        return json.loads(_cipher().decrypt(sealed)) if sealed else {}
+        return json.loads(_cipher().decrypt(sealed))
     except InvalidToken:
         raise SkyfareError(
             "A stored secret was encrypted with another key. Put the earlier key back in SKYFARE_SECRET_KEY or "

@@ -96,6 +96,16 @@ def delete(model: type[models.Model], pks: Sequence[Any]) -> None:
         execute(f'DELETE FROM {model._meta.db_table} WHERE "{model._meta.pk.column}" IN {_marks(len(pks))}', *pks)
 
 
+def attach(rows: Sequence[models.Model], *names: str) -> None:
+    """As `prefetch_related`, for foreign keys that many rows share."""
+    for name in names if rows else ():
+        field: Any = rows[0]._meta.get_field(name)
+        wanted = {getattr(row, field.attname) for row in rows} - {None}
+        found = {each.pk: each for each in find(field.related_model, pk__in=wanted)}
+        for row in rows:
+            field.set_cached_value(row, found.get(getattr(row, field.attname)))
+
+
 def ids(rows: Iterable[models.Model]) -> RawSQL:
     """For the ORM's `in`, which would spend longer on each of a page's rows than the database does."""
     return RawSQL(", ".join(str(int(row.pk)) for row in rows) or "NULL", [])

@@ -9,6 +9,7 @@ from accounts.access import signed_in
 from api.base import NewestFirst, page_of, valid
 from api.declared import refuse_unknown
 from api.jobs import schemas
+from core import sql
 from jobs import pulses
 from jobs.models import Run
 from jobs.runs import actions, cancelling, descriptions, intake, lookup, pipelines, submission
@@ -45,11 +46,12 @@ class RunViewSet(viewsets.GenericViewSet):
         lookups = {"state": "state__in", "since": "created_at__gte"} | {each.key: each.lookup for each in RUN_FILTERS}
         filters = valid(schemas.RunFilter, request.query_params) if request.query_params.keys() - {"limit"} else {}
         asked = {lookups.get(key, key): value for key, value in filters.items()}
-        # A page has few distinct users, teams and policies, so reading each once is quicker than a join.
-        found = lookup.visible_runs(signed_in(request)).select_related(None).prefetch_related("user", "team", "policy")
+        found = lookup.visible_runs(signed_in(request))
         found = found.filter(lookup.matching(asked.pop("q"))) if "q" in asked else found
         found = found.filter(user=signed_in(request)) if asked.pop("mine", False) else found
-        page = self.paginate_queryset(found.filter(**asked).defer("document"))
+        ids = [row["id"] for row in self.paginate_queryset(found.filter(**asked).values("id")) or ()]
+        page = sql.find(Run, pk__in=ids, order="-id", defer=("document",))
+        sql.attach(page, "user", "team", "policy")
         return self.get_paginated_response(descriptions.describe(page) if page else [])
 
     @extend_schema(request=schemas.NewRun, parameters=[IDEMPOTENCY_KEY], responses={201: schemas.RunJson})

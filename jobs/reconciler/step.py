@@ -16,7 +16,6 @@ from jobs.runs.accrual import accrue
 from jobs.runs.ending import finish
 from jobs.runs.routing import choice, queue, refusals
 from jobs.scheduling import RESEND_AFTER, wake
-from pricing.models import Offer
 
 
 def reconcile(run_id: int) -> None:
@@ -84,9 +83,9 @@ def _route(asked: Run, before: Sequence[Attempt], now: datetime, next_limit: dat
 
 def _attempts(run: Run) -> list[Attempt]:
     attempts = sql.select(Attempt, "run_id = %s ORDER BY id", run.pk)
-    offers = {offer.pk: offer for offer in sql.find(Offer, pk__in={attempt.offer_id for attempt in attempts})}
+    sql.attach(attempts, "offer")
     for attempt in attempts:
-        attempt.run, attempt.offer = run, offers[attempt.offer_id]
+        attempt.run = run
     return attempts
 
 

@@ -12,7 +12,6 @@ from core.times import iso
 from jobs.extensions import run_describers
 from jobs.models import Attempt, Phase, Run
 from jobs.runs import lookup, pipelines
-from pricing.models import Offer
 from pricing.offers import offer_json
 from skyfare.dimensions import labels_of
 
@@ -35,12 +34,10 @@ def describe_named(user: User, run: Run, name: str) -> dict[str, Any]:
 
 
 def _add_attempts(runs: Sequence[Any]) -> None:
-    """As `held`. Many runs share few offers, so each is read once."""
-    attempts = Attempt.objects.filter(run__in=sql.ids(runs), number__isnull=False).order_by("number")
-    offers = Offer.objects.in_bulk({attempt.offer_id for attempt in attempts})
+    attempts = list(Attempt.objects.filter(run__in=sql.ids(runs), number__isnull=False).order_by("number"))
+    sql.attach(attempts, "offer")
     held = defaultdict(list)
     for attempt in attempts:
-        attempt.offer = offers[attempt.offer_id]
         held[attempt.run_id].append(attempt)
     for run in runs:
         run.held = held[run.pk]

@@ -2,9 +2,8 @@
 
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.conf import settings
 from django.db.models import QuerySet
 from django.utils.crypto import salted_hmac
@@ -43,16 +42,22 @@ def wanted() -> QuerySet[Tunnel]:
 
 
 def public_key() -> str:
+    from cryptography.hazmat.primitives import serialization
+
     key = _key(settings.SECRET_KEY).public_key()
     return key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
 
 
 def private_keys() -> list[bytes]:
     """Machines that were launched before the secret key was rotated know only an earlier one."""
+    from cryptography.hazmat.primitives import serialization
+
     form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     return [_key(secret).private_bytes(*form) for secret in (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)]
 
 
-def _key(secret: str) -> Ed25519PrivateKey:
+def _key(secret: str) -> Any:
     """Derived, so that there is no second secret to store or back up."""
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
     return Ed25519PrivateKey.from_private_bytes(salted_hmac("skyfare.ssh", "", secret, algorithm="sha256").digest())
