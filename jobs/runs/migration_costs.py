@@ -28,9 +28,14 @@ def of_runs(runs: Sequence[Run]) -> dict[int, list[dict[str, Any]]]:
     for attempt in held.exclude(trials).order_by("number"):
         attempts[attempt.run_id].append(attempt)
     return {
-        run.pk: [_move(old, new, old.saved_at) for old, new in itertools.pairwise(attempts[run.pk]) if old.end_reason]
+        run.pk: [_move(old, new, old.saved_at) for old, new in itertools.pairwise(attempts[run.pk]) if _was_cut(old)]
         for run in runs
     }
+
+
+def _was_cut(attempt: Attempt) -> bool:
+    """A run that succeeded and is then retried has lost nothing."""
+    return attempt.end_reason not in ("", EndReason.SUCCEEDED)
 
 
 def describe(runs: Sequence[Run], described: Sequence[dict[str, Any]]) -> None:
@@ -44,7 +49,7 @@ def announce(run: Run, attempt: Attempt) -> None:
     """Add the move to the history, now that the job runs again and its cost is known."""
     earlier = sql.find(Attempt, run=run.pk, number__lt=attempt.number, order="-number")
     old = next((each for each in earlier if not each.is_probe and each.phase != Phase.STANDBY), None)
-    if not (old and old.end_reason):
+    if not (old and _was_cut(old)):
         return
     saves = sql.find(Checkpoint, run=run.pk, attempt=old.pk, logs_only=False, damaged=False, order="-pk", limit=1)
     move = _move(old, attempt, saves[0].taken_at if saves else None)

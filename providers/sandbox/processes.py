@@ -64,7 +64,7 @@ def announce(folder: Path, at: float, deadline: float) -> None:
 
 def power_off(folder: Path) -> None:
     """Kill all of the machine's processes, including those that left its group."""
-    while found := _processes(folder):
+    while found := _processes(folder) or _processes(folder):  # in the middle of an exec, a process shows no mark
         # Freezing them first keeps one from seeing another die, as none does on a real machine.
         for act in (psutil.Process.suspend, psutil.Process.kill):
             for process in found:

@@ -5,7 +5,7 @@ import pytest
 from jobs.models import FallbackPolicy
 from jobs.reconciler import step
 from jobs.reconciler.machines import calls
-from jobs.runs import actions
+from jobs.runs import actions, migration_costs
 from pricing import evidence, transfers
 from pricing.models import Evidence, Latency, Offer
 from pricing.transfers import Place
@@ -200,3 +200,13 @@ def test_an_upgraded_run_returns_to_spot(world):
     world.report(run, step=1, total_steps=1000)
     world.settle(minutes=1)
     assert world.path(run) == [("azure", "moved"), ("gcp", "")]
+
+
+def test_retrying_a_run_that_succeeded_is_no_move(world):
+    run = world.submit()
+    world.settle()
+    world.finish(run)
+    actions.retry(run.user, run)
+    world.settle()
+    assert len(world.path(run)) == 2 and world.running() == [run]
+    assert migration_costs.of_runs([run]) == {run.pk: []} and not run.events.filter(reason__startswith="Moved")
