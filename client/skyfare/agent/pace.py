@@ -23,7 +23,7 @@ class Pace:
         now = time.monotonic()
         if self._link.crowded and self._due <= now < self._called_at + LONGEST_SECONDS:
             with contextlib.suppress(SkyfareError):
-                pause = self._link.ask_briefly("GET", "pause")["seconds"]
+                pause = self._link.ask("GET", "pause")["seconds"]
                 self._due = min(now + pause, self._called_at + LONGEST_SECONDS)
         return self._due <= now
 
