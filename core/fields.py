@@ -38,7 +38,7 @@ class MoneyField(models.Field):
 
 
 def _cipher() -> Any:
-    from cryptography.fernet import Fernet, MultiFernet  # 7 MB, which a server with no secret is spared
+    from cryptography.fernet import Fernet, MultiFernet  # 7 MB, so only once it is needed
 
     keys = [settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS]
     digests = [hashlib.sha256(b"skyfare.sealed:" + key.encode()).digest() for key in keys]

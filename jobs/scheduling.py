@@ -75,7 +75,7 @@ def send_due() -> None:
         ("launch", "long", "jobs_attempt", DUE_AND_UNLEASED, FIRST_LAUNCH, BATCH),
         ("reconsider", "short", "jobs_run", DUE, ONLY_WAITS, WAITING_BATCH),
     ):
-        times = [due_by, now][: is_due.count("%s")]
+        times = [due_by] if is_due == DUE else [due_by, now]
         take = f"UPDATE {table} SET due_at = %s WHERE id = %s AND {is_due} RETURNING id"
         oldest = f"SELECT id FROM {table} WHERE {is_due} AND {which} ORDER BY due_at LIMIT {most}"
         for (pk,) in sql.execute(oldest, *times):

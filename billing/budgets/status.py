@@ -130,7 +130,8 @@ def _bought(runs: QuerySet[Run]) -> QuerySet[Attempt]:
 
 def burn_of(runs: QuerySet[Run]) -> Decimal:
     """The hourly cost of `counted_attempts`. Each reclaimed run asks, so the database counts those that are alike."""
-    not_live = Attempt.objects.filter(ended_at=None, phase__in=COUNTED).exclude(phase=Phase.LIVE).values("run")
+    others = Attempt.objects.filter(ended_at=None, phase__in=COUNTED).exclude(phase=Phase.LIVE)
+    not_live = list(others.values_list("run", flat=True))  # read once, or a run that moved meanwhile could be missed
     live = _bought(runs.exclude(pk__in=not_live)).order_by()
     kinds = live.values_list("offer", "num_nodes", "extras_per_hour", "power").annotate(Count("pk"))
     offers, burn = Offer.objects.in_bulk({kind[0] for kind in kinds}), ZERO
