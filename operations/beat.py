@@ -20,6 +20,7 @@ from operations import meters
 
 KEY = "beat"
 TERM = timedelta(seconds=10)
+RENEW_SECONDS = 2
 APART_SECONDS = 0.03  # tasks that came all at once would each get a thread, with its connection
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,8 @@ def leads() -> bool:
 class Schedule(Scheduler):
     """Keeps nothing on disk: every periodic task is due when a beat takes the lead."""
 
+    _renew_at = float("-inf")
+
     def setup_schedule(self) -> None:
         long_ago = timezone.now().replace(year=2000, day=1)
         for name, task in self.app.tasks.items():
@@ -49,9 +52,12 @@ class Schedule(Scheduler):
                 self.add(name=name, task=name, schedule=every, last_run_at=long_ago, options={"expires": max(every, 5)})
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
-        leading = leads()
-        meters.LEADING.set(leading)
-        return super().tick(*args, **kwargs) if leading else 1
+        if (now := time.monotonic()) >= self._renew_at:
+            meters.LEADING.set(leading := leads())
+            if not leading:
+                return 1
+            self._renew_at = now + RENEW_SECONDS
+        return super().tick(*args, **kwargs)
 
 
 def run() -> NoReturn:

@@ -174,7 +174,7 @@ class Node:
 
     async def _keep_server_told(self) -> None:
         """A job that always has something new to say, so it calls as often as the server lets it."""
-        paces, now = dict(self.cloud.paces), time.monotonic()
+        paces, now, paused_until = dict(self.cloud.paces), time.monotonic(), 0.0
         if self._joined_at_work:
             called_at = {kind: now - pace * random.random() for kind, pace in paces.items()}
             due = {kind: called_at[kind] + pace for kind, pace in paces.items()}
@@ -184,8 +184,10 @@ class Node:
         while await self._works_until(due[kind := min(due, key=due.__getitem__)]):
             latest = called_at[kind] + LONGEST_SECONDS
             asks = paces[kind] >= CROWDED_SECONDS and time.monotonic() < latest
-            if asks and (pause := (await self._call("GET", "pause"))["seconds"]):
-                due[kind] = min(time.monotonic() + pause, latest)
+            if asks and paused_until <= time.monotonic():
+                paused_until = time.monotonic() + (await self._call("GET", "pause"))["seconds"]
+            if asks and paused_until > time.monotonic():
+                due[kind] = min(paused_until, latest)
                 continue
             paces[kind], called_at[kind] = (await self._tell(kind))["again_in"], time.monotonic()
             due[kind] = called_at[kind] + max(1, paces[kind])

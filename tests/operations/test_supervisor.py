@@ -40,8 +40,17 @@ def test_beat_has_a_process_only_where_there_is_no_short_pool():
 
 
 def test_beat_starts_again_after_a_failure(monkeypatch):
-    monkeypatch.setattr(beat, "time", Mock())
+    monkeypatch.setattr(beat, "time", Mock(monotonic=lambda: 0))
     monkeypatch.setattr(beat, "leads", leads := Mock(side_effect=[RuntimeError, False, KeyboardInterrupt]))
     with pytest.raises(KeyboardInterrupt):
         beat.run()
     assert leads.call_count == 3
+
+
+def test_beat_renews_its_lead_every_few_seconds_and_sends_nothing_once_it_has_lost_it(monkeypatch):
+    monkeypatch.setattr(beat, "time", Mock(monotonic=Mock(side_effect=[0, 1, 2, 3])))
+    monkeypatch.setattr(beat, "leads", leads := Mock(side_effect=[True, False, False]))
+    monkeypatch.setattr(beat.Scheduler, "tick", sent := Mock(return_value=0))
+    schedule = beat.Schedule(beat.current_app, lazy=True)
+    assert [schedule.tick() for _ in range(4)] == [0, 0, 1, 1]
+    assert (leads.call_count, sent.call_count) == (3, 2)

@@ -33,7 +33,7 @@ class Link:
         self.transport = Transport(url, token, connect=self.network.connect)
         self.store = Transport(url, token, patience=STORE_PATIENCE, connect=self.network.connect)
         self.deadline: float | None = None  # on the monotonic clock, once there is a notice
-        self.crowded = False  # see skyfare.agent.pace
+        self.crowded, self.paused_until = False, float("-inf")  # see skyfare.agent.pace
         self._remarked: set[str] = set()
 
     def ask(self, method: str, path: str, body: Any = None, **query: Any) -> Any:

@@ -13,18 +13,19 @@ LONGEST_SECONDS = 900  # after which a call goes however busy the server is, sin
 
 
 class Pace:
-    """Of one kind of call. In a large fleet, a node first asks whether the server has more pressing work."""
+    """Of one kind of call. In a large fleet a node first asks whether to pause, and the answer holds for all kinds."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._due = self._called_at = time.monotonic()
 
     def is_due(self) -> bool:
-        now = time.monotonic()
-        if self._link.crowded and self._due <= now < self._called_at + LONGEST_SECONDS:
-            with contextlib.suppress(SkyfareError):
-                pause = self._link.ask("GET", "pause")["seconds"]
-                self._due = min(now + pause, self._called_at + LONGEST_SECONDS)
+        now, link = time.monotonic(), self._link
+        if link.crowded and self._due <= now < self._called_at + LONGEST_SECONDS:
+            if link.paused_until <= now:
+                with contextlib.suppress(SkyfareError):
+                    link.paused_until = now + link.ask("GET", "pause")["seconds"]
+            self._due = min(link.paused_until, self._called_at + LONGEST_SECONDS)
         return self._due <= now
 
     def called(self, again_in: float) -> None:

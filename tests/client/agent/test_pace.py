@@ -58,7 +58,7 @@ def job(server, tmp_path, monkeypatch):
         job.output.say("Working.")
         (tmp_path / "new").write_text('{"step": 7}')
         (tmp_path / "new").rename(machine.progress_file)
-        eventually(lambda: server.asked >= 2)
+        eventually(lambda: server.asked)
         return job
 
     yield start
@@ -87,7 +87,7 @@ def test_a_new_stage_and_the_last_output_do_not_wait(server, job):
     assert not server.log
     job._done.set()
     job.courier.join()
-    assert has_all(server) and server.asked == 2
+    assert has_all(server) and server.asked == 1
 
 
 def test_output_does_not_wait_on_notice(server, job):
@@ -100,6 +100,12 @@ def test_nothing_waits_for_ever(server, job, monkeypatch):
     job()
     monkeypatch.setattr(pace, "LONGEST_SECONDS", 0)
     eventually(lambda: has_all(server))
+
+
+def test_one_answer_pauses_every_kind_of_call(server):
+    link = Link(f"http://127.0.0.1:{server.server_port}", "token")
+    logs, reports, link.crowded = pace.Pace(link), pace.Pace(link), True
+    assert (logs.is_due(), reports.is_due(), server.asked) == (False, False, 1)
 
 
 def test_a_node_in_a_small_fleet_never_asks(server):
