@@ -1,5 +1,6 @@
 """The server's processes, their queue, the clock and the nodes, with the ways in which each goes wrong."""
 
+import functools
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -207,12 +208,17 @@ def installed() -> Iterator[None]:
         return execute(sql, *arguments)
 
     clock = type("Clock", (datetime,), {"now": staticmethod(lambda tz=None: World.current.time + World.current.skew)})
+    random.seed(0)  # which also orders SQLite's rows at random
+    if connection.vendor == "postgresql":
+        connection.connection.execute("SELECT setseed(0)")
     with ExitStack() as stack:
         for target, stand_in in (
             ("django.utils.timezone.datetime", clock),
             ("providers.sandbox.provider.Sandbox", lambda **_: World.current.cloud),
             ("providers.leases._start_renewer", lambda: None),  # so a slow call outlasts its lease
             ("jobs.pacing.fleet_size", lambda: FLEET),
+            # What an earlier history left there would spare this one queries, and so move its crashes.
+            ("pricing.shared_offers._kept", functools.cache(lambda *_: {})),
         ):
             stack.enter_context(mock.patch(target, stand_in))
         app = current_app._get_current_object()
