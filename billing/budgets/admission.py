@@ -61,7 +61,7 @@ def _over_monthly(budget: Budget, run: Run, hourly: Decimal) -> str:
     if (usage := budget_status(budget, run.simulated)).exhausted:
         return usage.exhausted_message
     accrued = (run.pk and run.attempts.aggregate(sum=Sum("accrued"))["sum"]) or ZERO
-    needed = remaining_cost(run, hourly, accrued, timezone.now())
+    needed = remaining_cost(run.document, hourly, accrued, timezone.now())
     if usage.spent + usage.reserved + needed > budget.monthly:
         amounts = f"{money(usage.spent)} is spent, {money(usage.reserved)} is set aside for runs under way"
         taken = amounts if budget.team_id else TOO_LITTLE

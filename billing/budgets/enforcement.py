@@ -7,8 +7,7 @@ from billing.budgets.status import BudgetStatus
 from billing.models import Budget
 from jobs.clusters import power
 from jobs.locks import locked
-from jobs.models import ENDED, Attempt, EndReason, Kind, Phase, Power, State
-from jobs.runs.accrual import hourly_cost
+from jobs.models import ENDED, Attempt, EndReason, Kind, Phase, State
 from jobs.runs.ending import SAVE_SECONDS, finish
 from jobs.scheduling import wake
 from providers.descriptors import owned_providers
@@ -35,13 +34,13 @@ def _stop_runs(usage: BudgetStatus) -> None:
             _stop(pk, usage.exhausted_message)
     elif usage.over_hourly and budget.hourly is not None:
         burn = Decimal(0)
-        attempts = status.counted_attempts(status.runs_under(budget, usage.simulated))
+        counted = status.counted_runs(status.runs_under(budget, usage.simulated))
         # Stopped clusters come first, since their disks stay whatever happens. Then the oldest runs are kept.
-        for attempt in sorted(attempts, key=lambda each: each.power != Power.STOPPED):
-            if attempt.power != Power.STOPPED and burn + hourly_cost(attempt) > budget.hourly:
-                _stop(attempt.run_id, usage.over_hourly_message)
+        for run in sorted(counted, key=lambda each: not each.stopped):
+            if not run.stopped and burn + run.hourly > budget.hourly:
+                _stop(run.pk, usage.over_hourly_message)
             else:
-                burn += hourly_cost(attempt)
+                burn += run.hourly
 
 
 def _stop(run_id: int, reason: str) -> None:

@@ -4,12 +4,13 @@ Simulated runs are held to the same budgets as real ones, but the two are never 
 """
 
 import calendar
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Subquery, Sum
 from django.utils import timezone
 
 from accounts import access
@@ -18,16 +19,28 @@ from billing.models import USD, Budget
 from billing.money import ZERO, rates
 from billing.reports.query import Row, Scope, report
 from core.money import money_text
-from jobs.models import WANTED, Attempt, Phase, Run
+from jobs.models import WANTED, Attempt, Phase, Power, Run
 from jobs.runs.accrual import hourly_cost
 from pricing.models import Offer
 from providers.descriptors import owned_providers
 from skyfare.display import money
 from skyfare.spec import units
+from skyfare.spec.task import Limits
 
 TREND_DAYS = 7
 HOUR = timedelta(hours=1)
 COUNTED = (*WANTED, Phase.KEPT)
+KIND = ("offer", "num_nodes", "extras_per_hour", "power")  # attempts that agree in these cost the same
+
+
+class CountedRun(NamedTuple):
+    """Plain values, since every launch under a monthly budget reads one for each run that is under way."""
+
+    pk: int
+    hourly: Decimal
+    stopped: bool
+    accrued: Decimal
+    document: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -111,14 +124,25 @@ def open_attempts() -> QuerySet[Any]:
     return Attempt.objects.filter(ended_at=None).values("pk")
 
 
-def counted_attempts(runs: QuerySet[Run]) -> list[Attempt]:
-    """One for each run, the oldest run first. A run that is moving counts as the more expensive of its two.
+def counted_runs(runs: QuerySet[Run]) -> list[CountedRun]:
+    """The oldest first. A run that is moving counts as the more expensive of its two attempts.
 
     One that is still being launched counts, so that runs submitted together see each other. Owned machines do not.
     """
-    attempts = _bought(runs).select_related("offer", "run").annotate(run_accrued=Sum("run__attempts__accrued"))
-    by_run = {attempt.run_id: attempt for attempt in sorted(attempts, key=hourly_cost)}
+    accrued = Attempt.objects.filter(run=OuterRef("run")).values("run").order_by().annotate(sum=Sum("accrued"))
+    rows = _bought(runs).values_list("run", Subquery(accrued.values("sum")), "run__document", *KIND)
+    costs, by_run = _hourly_costs(row[3:] for row in rows), dict[int, CountedRun]()
+    for row in sorted(rows, key=lambda row: costs[row[3:]]):
+        by_run[row[0]] = CountedRun(row[0], costs[row[3:]], row[-1] == Power.STOPPED, row[1], row[2])
     return [by_run[pk] for pk in sorted(by_run)]
+
+
+def _hourly_costs(kinds: Iterable[tuple[Any, ...]]) -> dict[tuple[Any, ...], Decimal]:
+    distinct = set(kinds)
+    offers = Offer.objects.in_bulk({kind[0] for kind in distinct})
+    return {
+        kind: hourly_cost(Attempt(**dict(zip(KIND, (offers[kind[0]], *kind[1:]), strict=True)))) for kind in distinct
+    }
 
 
 def _bought(runs: QuerySet[Run]) -> QuerySet[Attempt]:
@@ -129,15 +153,13 @@ def _bought(runs: QuerySet[Run]) -> QuerySet[Attempt]:
 
 
 def burn_of(runs: QuerySet[Run]) -> Decimal:
-    """The hourly cost of `counted_attempts`. Each reclaimed run asks, so the database counts those that are alike."""
+    """The hourly cost of `counted_runs`. Each reclaimed run asks, so the database counts those that are alike."""
     others = Attempt.objects.filter(ended_at=None, phase__in=COUNTED).exclude(phase=Phase.LIVE)
     not_live = list(others.values_list("run", flat=True))  # read once, or a run that moved meanwhile could be missed
     live = _bought(runs.exclude(pk__in=not_live)).order_by()
-    kinds = live.values_list("offer", "num_nodes", "extras_per_hour", "power").annotate(Count("pk"))
-    offers, burn = Offer.objects.in_bulk({kind[0] for kind in kinds}), ZERO
-    for offer, nodes, extras, power, count in kinds:
-        burn += count * hourly_cost(Attempt(offer=offers[offer], num_nodes=nodes, extras_per_hour=extras, power=power))
-    return sum(map(hourly_cost, counted_attempts(runs.filter(pk__in=not_live))), burn)
+    counts = {row[:-1]: row[-1] for row in live.values_list(*KIND).annotate(Count("pk"))}
+    burn = sum((counts[kind] * hourly for kind, hourly in _hourly_costs(counts).items()), ZERO)
+    return sum((each.hourly for each in counted_runs(runs.filter(pk__in=not_live))), burn)
 
 
 def is_exhausted(budget: Budget, simulated: bool) -> bool:
@@ -159,9 +181,9 @@ def _status(budget: Budget, simulated: bool, viewer: User | None) -> BudgetStatu
     month = _this_month(budget, simulated, viewer)
     usd, unbilled, unconverted = _spend(month)
     billed = usd.billed or ZERO
-    live: list[Any] = counted_attempts(runs.filter(access.visible(viewer)) if viewer else runs)
-    hourly = {each.run_id: hourly_cost(each) for each in live}
-    reserved = sum((remaining_cost(each.run, hourly[each.run_id], each.run_accrued, now) for each in live), ZERO)
+    live = counted_runs(runs.filter(access.visible(viewer)) if viewer else runs)
+    hourly = {each.pk: each.hourly for each in live}
+    reserved = sum((remaining_cost(each.document, each.hourly, each.accrued, now) for each in live), ZERO)
     week = replace(month, since=now.date() - timedelta(days=TREND_DAYS - 1))
     daily = sum((row.accrued for row in report(week)), ZERO) / TREND_DAYS
     forecast = round(billed + unbilled + max(reserved, daily * _hours_left(now) / 24), 2)
@@ -189,14 +211,14 @@ def _hours_left(now: datetime) -> Decimal:
     return Decimal(days * 24 - now.hour) - Decimal(now.minute) / 60
 
 
-def remaining_cost(run: Run, hourly: Decimal, accrued: Decimal, now: datetime) -> Decimal:
+def remaining_cost(document: dict[str, Any], hourly: Decimal, accrued: Decimal, now: datetime) -> Decimal:
     """This month. A run that does not say how long it takes, or has overrun, is given one more hour."""
-    task, hours = run.task, Decimal(1)
-    if length := task.expected_duration or task.limits.max_duration:
+    limits, hours = Limits.model_validate(document.get("limits", {})), Decimal(1)
+    if length := document.get("expected_duration") or limits.max_duration:
         left = Decimal(units.duration(length) / HOUR) - (accrued / hourly if hourly else 0)
         hours = left if left > 0 else hours
     cost = hourly * min(hours, _hours_left(now))
-    return max(ZERO, min(cost, task.limits.max_cost - accrued)) if task.limits.max_cost else cost
+    return max(ZERO, min(cost, limits.max_cost - accrued)) if limits.max_cost else cost
 
 
 def applying_to(teams: QuerySet[Team]) -> QuerySet[Budget]:

@@ -1,12 +1,13 @@
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 import time_machine
 
 from accounts.models import AuditEntry
-from billing.budgets import admission, alerts, editing, enforcement
+from billing.budgets import admission, alerts, editing, enforcement, status
 from billing.models import Alert, Budget
 from jobs.models import Kind, Run, State
 from pricing.models import Offer
@@ -82,10 +83,10 @@ def test_an_hourly_budget_counts_each_run_once_and_reads_no_run_that_only_works(
     stopped.attempts.update(power="stopped", extras_per_hour=1)
     books.attempt(books.run("speech", state=State.RUNNING), ended=False)
     assert set_budget(books, hourly=20, monthly=1000, action="stop").burn == 8 + 1 + 3 * 3
-    read, new = [], new_run(books)
-    monkeypatch.setattr(Run, "from_db", lambda *row, load=Run.from_db: read.append(load(*row)) or read[-1])
+    new = new_run(books)
+    monkeypatch.setattr(status, "CountedRun", read := Mock(wraps=status.CountedRun))
     admission.admit(new, Decimal(2))
-    assert set(read) == {moving}
+    assert {call.args[0] for call in read.call_args_list} == {moving.pk}
     admission.admit(moving, Decimal(10))
     with pytest.raises(Refused, match=r"\$18.00/hr is in use, and this run needs \$2.01/hr"):
         admission.admit(new, Decimal("2.01"))
