@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Max
 from django.dispatch import Signal as DjangoSignal
 from django.utils import timezone
 
@@ -119,7 +120,7 @@ class _Table:
     """An account's offers, as plain rows."""
 
     def __init__(self, account: CloudAccount) -> None:
-        self.account = account
+        self.account, self._newest = account, _newest_sighting(account)
         self.rows = {_key(row): row for row in account.offers.values("pk", "sighting_id", "listed", *FIELDS, *RISK)}
 
     def listings(self, only: set[int] | None = None) -> list[Listing]:
@@ -148,7 +149,7 @@ class _Table:
         with transaction.atomic():
             _lock(self.account)
             # A market that was replaced while this reading was under way is newer than it.
-            if seen and not Sighting.objects.filter(account=self.account, seen_at__gt=now).exists():
+            if seen and _newest_sighting(self.account) == self._newest:
                 self._write(seen, self._sight(seen, now), now)
         if not rejected:
             return []
@@ -213,6 +214,10 @@ class _Table:
 def _lock(account: CloudAccount) -> None:
     """Whatever changes an account's offers takes this first."""
     CloudAccount.objects.select_for_update(no_key=True).get(pk=account.pk)
+
+
+def _newest_sighting(account: CloudAccount) -> datetime | None:
+    return Sighting.objects.filter(account=account).aggregate(at=Max("seen_at"))["at"]
 
 
 def _key(row: Any) -> tuple[str, str, str, str]:

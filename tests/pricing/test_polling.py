@@ -103,3 +103,19 @@ def test_a_cloud_that_hangs_delays_no_other(new_server):
         eventually(lambda: server.get("offers/", sandbox=True)["results"][0]["seen_at"] > before)
         assert server.sql("SELECT polled_at FROM providers_cloudaccount WHERE name = 'hangs'") == [(None,)]
         hanging.close()
+
+
+def test_a_market_that_is_replaced_as_a_poll_begins_stands(monkeypatch):
+    cloud, account = Cloud(), CloudAccount.objects.create(name="aws", cloud="aws")
+    cloud.listings = [listing(price="8")]
+
+    def replace():  # after the poll has read the offers, and before it asks the cloud
+        polling.replace_offers(account, [listing(price="9")])
+        return []
+
+    monkeypatch.setattr(polling, "provider_for", lambda _: cloud)
+    monkeypatch.setattr(polling, "wanted_sources", [replace])
+    cloud.reservations = lambda _: []
+    polling.poll(account.pk)
+    account.refresh_from_db()
+    assert (account.poll_problem, account.offers.get().price_per_hour) == ("", 9)
