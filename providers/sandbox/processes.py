@@ -74,14 +74,14 @@ def power_off(folder: Path) -> None:
 
 
 def _processes(folder: Path) -> list[psutil.Process]:
-    marked, children = [], dict[int, list[psutil.Process]]()
+    marked, children, real = [], dict[int, list[psutil.Process]](), folder.resolve()  # a home may be reached by a link
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             with process.oneshot():
                 if process.status() != psutil.STATUS_ZOMBIE:
                     children.setdefault(process.ppid(), []).append(process)
-                    if process.environ().get(MARK) == str(folder):
+                    if (mark := process.environ().get(MARK)) and Path(mark).resolve() == real:
                         marked.append(process)
     for process in marked:  # grows as it goes, to take in descendants that cleared their environment
         marked += [child for child in children.pop(process.pid, []) if child not in marked]
