@@ -38,7 +38,9 @@ def inspect(call: CloudCall, provider: Provider) -> None:
         attempt.checked_at = asked_at
         attempt.sighted |= len(machines) >= attempt.num_nodes
         sql.save(attempt, "machines_gone")
-        if exits:
+        # Rule 5: a cloud that does not list a new machine yet has not said whether it took it.
+        too_soon = bool(exits) and not visible and len(machines) < attempt.num_nodes
+        if exits and not too_soon:
             sql.update(Execution, exits, checked=True)
         if attempt.phase == Phase.LIVE:
             # Azure deletes what it evicts, and says why only minutes later.
@@ -60,8 +62,10 @@ def inspect(call: CloudCall, provider: Provider) -> None:
                 relocate(run, attempt, EndReason.LOST, why, SAVE_SECONDS)
         # In a large fleet, silence often means that we are overloaded, and looking more often would add to that.
         pause = None if silence is None else max(poll_seconds(attempt), heartbeat_seconds() / 2, calm_seconds())
-        call.schedule_next(poll_seconds(attempt) if attempt.unbilled_until else pause)  # to see its billing begin
-        if exits or attempt.machines_gone != gone_before or run.kind != Kind.JOB or _unchecked_exits(attempt):
+        awaited = too_soon or attempt.unbilled_until  # for it to be listed, or for its billing to begin
+        call.schedule_next(poll_seconds(attempt) if awaited else pause)
+        has_news = not too_soon and (exits or run.kind != Kind.JOB or _unchecked_exits(attempt))
+        if has_news or attempt.machines_gone != gone_before:
             wake(run)
 
 

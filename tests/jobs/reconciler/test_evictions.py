@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from django.utils import timezone
@@ -57,6 +58,21 @@ def test_a_machine_that_is_gone_before_anyone_could_ask_why_was_reclaimed(cloud,
     monkeypatch.setattr(Lambda, "machines", lambda *_: [])
     advance(run, 150)
     assert run.attempts.first().end_reason == "reclaimed"
+
+
+@pytest.mark.parametrize(("later", "reason"), [({"reclaimed": True}, "reclaimed"), ({}, "failed")])
+def test_an_exit_is_judged_only_once_the_cloud_lists_its_machine(cloud, says, admin, advance, later, reason):
+    advance(run := submit(admin, Submission(TASK)), 1)
+    attempt = run.attempts.get()
+    attempt.nodes.update(agent_id="a")
+    with patch.object(Lambda, "machines", lambda *_: []):
+        advance(run, 3)
+        Execution.objects.update(stage=Stage.EXITED, exit_code=1, exited_at=timezone.now() - timedelta(seconds=2))
+        advance(run, 40)
+    assert Attempt.objects.get().end_reason == ""
+    says |= later
+    advance(run, 15)
+    assert run.attempts.get(pk=attempt.pk).end_reason == reason
 
 
 def test_a_machine_that_its_job_brought_down_fails_the_run(cloud, says, admin, advance):
