@@ -92,7 +92,9 @@ def measure(product: Product, count: int, rounds: int, settle: int) -> None:
         work.until(lambda: asyncio.run(ask(product, 1))[0][1], "the server", 300)
     time.sleep(settle)
     tell(idle_mb=round(usage.read(descendants).total))
-    alone = [asyncio.run(ask(product, 1))[0][0].seconds for _ in range(10 * rounds)]
+    alone, until = [], time.monotonic() + 2 * rounds  # a few dozen calls would show the cores' speed at that moment
+    while time.monotonic() < until:
+        alone.append(asyncio.run(ask(product, 1))[0][0].seconds)
     tell(status_alone=round(statistics.median(alone), 5))
     count, before = min(count, product.most_calls), stored()
     with usage.Sampler(descendants, every=0.5) as sampler:
