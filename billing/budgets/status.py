@@ -131,17 +131,23 @@ def counted_runs(runs: QuerySet[Run]) -> list[CountedRun]:
     """
     accrued = Attempt.objects.filter(run=OuterRef("run")).values("run").order_by().annotate(sum=Sum("accrued"))
     rows = _bought(runs).values_list("run", Subquery(accrued.values("sum")), "run__document", *KIND)
-    costs, by_run = _hourly_costs(row[3:] for row in rows), dict[int, CountedRun]()
-    for row in sorted(rows, key=lambda row: costs[row[3:]]):
-        by_run[row[0]] = CountedRun(row[0], costs[row[3:]], row[-1] == Power.STOPPED, row[1], row[2])
+    costs = _hourly_costs(tuple(kind) for _, _, _, *kind in rows)
+    counted = [
+        CountedRun(pk, costs[(*kind, power)], power == Power.STOPPED, spent, document)
+        for pk, spent, document, *kind, power in rows
+    ]
+    by_run = {each.pk: each for each in sorted(counted, key=lambda each: each.hourly)}
     return [by_run[pk] for pk in sorted(by_run)]
 
 
 def _hourly_costs(kinds: Iterable[tuple[Any, ...]]) -> dict[tuple[Any, ...], Decimal]:
     distinct = set(kinds)
-    offers = Offer.objects.in_bulk({kind[0] for kind in distinct})
+    offers = Offer.objects.in_bulk({offer for offer, *_ in distinct})
     return {
-        kind: hourly_cost(Attempt(**dict(zip(KIND, (offers[kind[0]], *kind[1:]), strict=True)))) for kind in distinct
+        (offer, nodes, extras, power): hourly_cost(
+            Attempt(offer=offers[offer], num_nodes=nodes, extras_per_hour=extras, power=power)
+        )
+        for offer, nodes, extras, power in distinct
     }
 
 

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import prefetch_related_objects
-
 from accounts.models import User
 from core import sql
 from core.times import iso
@@ -19,7 +17,7 @@ from skyfare.dimensions import labels_of
 def describe(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """Launches that got no machine are in a run's history, and not among its attempts."""
     _add_attempts(runs)
-    prefetch_related_objects([run for run in runs if run.resumed_from_id], "resumed_from")
+    sql.attach(runs, "resumed_from")
     described = [_run_json(run) for run in runs]
     for describer in run_describers:
         describer(runs, described)
